@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(tessera VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Sharded tensors over MPI and NCCL")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Settings)
+
+# Layouts and strategies: pure planning, which links without MPI and CUDA.
+find_package(fmt REQUIRED)
+tessera_part(tessera_planning src/layout strategies)
+
+tessera_part(tessera_arrays src/array src/expr)
+include(Cpu)
+include(Collectives)
+include(Cuda)
+tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/nn src/io src/models)
+
+# Ops and kernels register themselves as the library loads, so it is always a shared one.
+add_library(tessera SHARED)
+add_library(tessera::tessera ALIAS tessera)
+get_property(parts GLOBAL PROPERTY TESSERA_PARTS)
+foreach(part IN LISTS parts)
+  target_link_libraries(tessera PRIVATE $<BUILD_INTERFACE:${part}>)
+endforeach()
+target_link_libraries(tessera PUBLIC fmt::fmt)
+target_compile_features(tessera PUBLIC cxx_std_20)
+target_include_directories(tessera PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(tessera PRIVATE LINKER:-Bsymbolic-functions)
+
+if(TESSERA_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <tessera/device.h>
+#include <tessera/dtype.h>
+#include <tessera/layout.h>
+#include <tessera/shape.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "src/array/storage.h"
+
+namespace tessera {
+
+// One rank's strided elements. Copies share them, and a const array may be written through.
+// Strides count elements and are never negative; a broadcast dimension has stride 0.
+class Array {
+ public:
+  Array() = default;
+  // New, row-major and uninitialised.
+  Array(const Shape& shape, DType dtype, Device device);
+  // New and uninitialised, with its dimensions in the order in which `strides` has them.
+  static Array ordered_like(const Dims& strides, const Shape& shape, DType dtype, Device device);
+  // Shape and strides alone, to work out views on.
+  static Array without_data(const Shape& shape, const Dims& strides, DType dtype, Device device);
+
+  // False for a default-made array, which stands for an optional argument that was left out.
+  explicit operator bool() const { return storage_ != nullptr; }
+
+  const Shape& shape() const { return shape_; }
+  const Dims& strides() const { return strides_; }
+  std::int64_t size(int dim) const { return shape_[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t stride(int dim) const { return strides_[dim < 0 ? dim + rank() : dim]; }
+  int rank() const { return shape_.rank(); }
+  std::int64_t numel() const { return shape_.numel(); }
+  std::int64_t nbytes() const { return numel() * size_of(dtype_); }
+  DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
+  const std::shared_ptr<Storage>& storage() const { return storage_; }
+  // The first element. Null for an array that was left out.
+  template <class T = std::byte>
+  T* data() const {
+    return storage_ ? reinterpret_cast<T*>(storage_->data() + byte_offset_) : nullptr;
+  }
+  bool is_contiguous() const;
+
+  // Views. Dimensions are taken as valid and counted from the front.
+  Array as_strided(Shape shape, Dims strides, std::int64_t skipped_elements = 0) const;
+  Array narrow(int dim, std::int64_t start, std::int64_t length, std::int64_t step = 1) const;
+  Array crop(const Box& box) const;
+  Array select(int dim, std::int64_t index) const;
+  Array unsqueeze(int dim) const;
+  Array permute(const Dims& dims) const;
+  Array transpose(int dim0, int dim1) const;
+  Array broadcast_to(const Shape& shape) const;
+  // Nothing if the strides do not allow it.
+  std::optional<Array> view(const Shape& shape) const;
+  // The start of a contiguous array's bytes, as a row-major array of another dtype.
+  Array reinterpret(DType dtype, const Shape& shape, std::int64_t skipped_bytes = 0) const;
+
+ private:
+  std::shared_ptr<Storage> storage_;
+  std::int64_t byte_offset_ = 0;
+  Shape shape_;
+  Dims strides_;
+  DType dtype_ = f32;
+  Device device_ = Device::cpu;
+};
+
+using ArrayList = std::span<const Array* const>;
+
+Dims row_major_strides(const Shape& shape);
+
+}  // namespace tessera

@@ -1,0 +1,36 @@
+#pragma once
+
+// The one place that knows how Catch2 2 and 3 differ.
+#if __has_include(<catch2/catch_all.hpp>)
+#include <catch2/catch_all.hpp>
+#else
+#include <catch2/catch.hpp>
+#endif
+
+#include <fmt/core.h>
+
+#include <string>
+
+namespace tessera::test {
+
+// Matches an exception's message, in CHECK_THROWS_WITH.
+inline auto Mentions(const std::string& part) {
+#if __has_include(<catch2/catch_all.hpp>)
+  return Catch::Matchers::ContainsSubstring(part);
+#else
+  return Catch::Matchers::Contains(part);
+#endif
+}
+
+// Runs the test cases that the command line names, and returns the exit status.
+int run_tests(int argc, char** argv);
+
+}  // namespace tessera::test
+
+// Failures show Tessera's values in its own notation.
+template <class T>
+struct Catch::StringMaker<
+    T, std::enable_if_t<std::is_class_v<T> && !Catch::is_range<T>::value &&
+                        std::is_same_v<decltype(to_string(std::declval<T>())), std::string>>> {
+  static std::string convert(const T& value) { return to_string(value); }
+};

@@ -1,0 +1,3 @@
+#include "tests/support/catch.h"
+
+int main(int argc, char** argv) { return tessera::test::run_tests(argc, argv); }
