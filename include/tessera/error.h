@@ -19,13 +19,13 @@ namespace detail {
 
 /// Throws an `Error` with a formatted message.
 template <class... Args>
-[[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... args) {
+[[noreturn]] void fail(fmt::format_string<Args...> format, const Args&... args) {
   detail::throw_formatted(format, fmt::make_format_args(args...));
 }
 
 /// Throws an `Error` with a formatted message unless `condition` holds.
 template <class... Args>
-void require(bool condition, fmt::format_string<const Args&...> format, const Args&... args) {
+void require(bool condition, fmt::format_string<Args...> format, const Args&... args) {
   if (!condition) [[unlikely]] {
     detail::throw_formatted(format, fmt::make_format_args(args...));
   }

@@ -38,7 +38,7 @@ void print_once(std::string_view text);
 
 /// Formats on every rank, since reading a sharded tensor takes them all, and prints one line once.
 template <class... Args>
-void println(fmt::format_string<const Args&...> format, const Args&... args) {
+void println(fmt::format_string<Args...> format, const Args&... args) {
   print_once(fmt::vformat(format, fmt::make_format_args(args...)) + '\n');
 }
 
