@@ -72,4 +72,7 @@ using ArrayList = std::span<const Array* const>;
 
 Dims row_major_strides(const Shape& shape);
 
+// Strides that leave no gaps in `shape`, with its dimensions in the order that `strides` has.
+Dims dense_strides_like(const Dims& strides, const Shape& shape);
+
 }  // namespace tessera

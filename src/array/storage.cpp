@@ -1,0 +1,134 @@
+#include "src/array/storage.h"
+
+#include <tessera/error.h>
+#include <tessera/memory.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <mutex>
+#include <vector>
+
+#include "src/array/backend.h"
+#include "src/layout/process.h"
+
+namespace tessera {
+namespace {
+
+// Sizes are rounded up to one of sixteen steps between powers of two, so that at most 6% is lost.
+constexpr int kStepBits = 4;
+constexpr int kSmallestStepBits = 6;
+constexpr int kClassCount = 64 << kStepBits;
+constexpr std::int64_t kSlack = std::int64_t{256} << 20;
+
+struct SizeClass {
+  explicit SizeClass(std::size_t wanted) {
+    const std::size_t last = std::max<std::size_t>(wanted, 1) - 1;
+    const int shift =
+        std::max<int>(static_cast<int>(std::bit_width(last)) - kStepBits - 1, kSmallestStepBits);
+    index = ((shift - kSmallestStepBits) << kStepBits) + (last >> shift);
+    bytes = static_cast<std::int64_t>(((last >> shift) + 1) << shift);
+  }
+
+  std::size_t index;
+  std::int64_t bytes;
+};
+
+// Keeps freed blocks for reuse, newest first, so that a steady loop asks the system for nothing.
+// Work on a device runs in order, which makes it safe to hand a block on at once.
+class CachingAllocator {
+ public:
+  explicit CachingAllocator(Device device) : device_(device) {}
+
+  std::byte* allocate(const SizeClass& size) {
+    const std::lock_guard lock(mutex_);
+    Bin& bin = bins_[size.index];
+    void* block = nullptr;
+    if (!this_process.dry_run) {
+      if (bin.blocks.empty()) refill(bin, size.bytes);
+      block = bin.blocks.back();
+      bin.blocks.pop_back();
+    }
+    stats_.in_use += size.bytes;
+    stats_.peak = std::max(stats_.peak, stats_.in_use);
+    return static_cast<std::byte*>(block);
+  }
+
+  void release(std::byte* block, const SizeClass& size) {
+    const std::lock_guard lock(mutex_);
+    stats_.in_use -= size.bytes;
+    if (block != nullptr) bins_[size.index].blocks.push_back(block);
+  }
+
+  MemoryStats stats() {
+    const std::lock_guard lock(mutex_);
+    return stats_;
+  }
+
+  void reset_peak() {
+    const std::lock_guard lock(mutex_);
+    stats_.peak = stats_.in_use;
+  }
+
+  void empty_cache() {
+    const std::lock_guard lock(mutex_);
+    release_cached();
+  }
+
+ private:
+  struct Bin {
+    std::vector<void*> blocks;
+    std::int64_t bytes = 0;
+  };
+
+  void refill(Bin& bin, std::int64_t bytes) {
+    // Ever-changing sizes would otherwise fill every bin.
+    most_needed_ = std::max({most_needed_, stats_.peak, stats_.in_use + bytes});
+    if (stats_.reserved + bytes > 2 * most_needed_ + kSlack) release_cached();
+    void* block = backend(device_).allocate(bytes);
+    if (block == nullptr) {
+      release_cached();
+      block = backend(device_).allocate(bytes);
+    }
+    require(block != nullptr, "out of memory on {}: {} bytes were asked for, and tensors hold {}",
+            device_, bytes, stats_.in_use);
+    bin.bytes = bytes;
+    bin.blocks.push_back(block);
+    stats_.reserved += bytes;
+    ++stats_.system_allocations;
+  }
+
+  void release_cached() {
+    for (Bin& bin : bins_) {
+      for (void* block : bin.blocks) backend(device_).release(block, bin.bytes);
+      stats_.reserved -= bin.bytes * std::ssize(bin.blocks);
+      bin.blocks.clear();
+    }
+  }
+
+  Device device_;
+  std::mutex mutex_;
+  std::array<Bin, kClassCount> bins_;
+  MemoryStats stats_;
+  std::int64_t most_needed_ = 0;
+};
+
+CachingAllocator& allocator(Device device) {
+  // Never destroyed: tensors in static variables may outlive them.
+  static const std::array allocators = {new CachingAllocator(Device::cpu),
+                                        new CachingAllocator(Device::cuda)};
+  return *allocators[static_cast<int>(device)];
+}
+
+}  // namespace
+
+Storage::Storage(std::size_t bytes, Device device)
+    : data_(allocator(device).allocate(SizeClass(bytes))), bytes_(bytes), device_(device) {}
+
+Storage::~Storage() { allocator(device_).release(data_, SizeClass(bytes_)); }
+
+MemoryStats memory_stats(Device device) { return allocator(device).stats(); }
+void reset_peak_memory(Device device) { allocator(device).reset_peak(); }
+void empty_cache(Device device) { allocator(device).empty_cache(); }
+
+}  // namespace tessera
