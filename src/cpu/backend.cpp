@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "src/cpu/isa.h"
+
 namespace tessera::cpu {
 namespace {
 
@@ -13,7 +15,10 @@ constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 class HostBackend final : public Backend {
  public:
-  int device_count() override { return 1; }
+  int device_count() override {
+    check_isa_setting();
+    return 1;
+  }
 
   // Faulting in small pages costs as much as the arithmetic on them, so ask for huge ones.
   void* allocate(std::size_t bytes) override {
