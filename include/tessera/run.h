@@ -15,6 +15,14 @@ int run(int argc, char** argv, const std::function<void()>& program);
 /// Waits until every rank of the job has called it.
 void barrier();
 
+/// How long a rank waits for a late one before it names it and throws. The default is 600 seconds,
+/// or the value of `TESSERA_TIMEOUT`.
+void set_timeout(double seconds);
+
+/// Whether any rank has had SIGTERM since the first call, which starts to listen for it. It is a
+/// collective, so that a training loop can save and stop at the same step on every rank.
+bool stop_requested();
+
 /// Waits until this rank's devices have finished the work given to them.
 void synchronize();
 
