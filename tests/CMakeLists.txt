@@ -2,9 +2,9 @@ find_package(Catch2 REQUIRED)
 
 # Tests are compiled without optimisation, which keeps the build short.
 add_library(tessera_test_settings INTERFACE)
-target_include_directories(tessera_test_settings INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(tessera_test_settings INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(tessera_test_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
-target_link_libraries(tessera_test_settings INTERFACE Catch2::Catch2)
+target_link_libraries(tessera_test_settings INTERFACE Catch2::Catch2 fmt::fmt)
 
 add_library(tessera_catch STATIC support/catch.cpp)
 target_link_libraries(tessera_catch PUBLIC tessera_test_settings)

@@ -4,13 +4,20 @@
 
 #include <string>
 
-/// Lets fmt print `Type` through its `to_string`. Use it in the global namespace.
-#define TESSERA_PRINTS_AS_TEXT(Type)                                  \
-  template <>                                                         \
-  struct fmt::formatter<Type> : fmt::formatter<fmt::string_view> {    \
-    template <class Context>                                          \
-    auto format(const Type& value, Context& context) const {          \
-      const std::string text = to_string(value);                      \
-      return fmt::formatter<fmt::string_view>::format(text, context); \
-    }                                                                 \
+namespace tessera::detail {
+
+struct TextFormatter {
+  static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+
+  template <class T>
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", to_string(value));
   }
+};
+
+}  // namespace tessera::detail
+
+/// Lets fmt print `Type` as `{}`, through its `to_string`. Use it in the global namespace.
+#define TESSERA_PRINTS_AS_TEXT(Type) \
+  template <>                        \
+  struct fmt::formatter<Type> : tessera::detail::TextFormatter {}

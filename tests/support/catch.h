@@ -7,7 +7,7 @@
 #include <catch2/catch.hpp>
 #endif
 
-#include <fmt/core.h>
+#include <tessera/text.h>
 
 #include <string>
 
@@ -31,6 +31,6 @@ int run_tests(int argc, char** argv);
 template <class T>
 struct Catch::StringMaker<
     T, std::enable_if_t<std::is_class_v<T> && !Catch::is_range<T>::value &&
-                        std::is_same_v<decltype(to_string(std::declval<T>())), std::string>>> {
+                        std::is_base_of_v<tessera::detail::TextFormatter, fmt::formatter<T>>>> {
   static std::string convert(const T& value) { return to_string(value); }
 };

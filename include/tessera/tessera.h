@@ -1,0 +1,14 @@
+#pragma once
+
+/// All of Tessera, but for `<tessera/mpi.h>`.
+
+#include <tessera/autograd.h>
+#include <tessera/distribution.h>
+#include <tessera/factories.h>
+#include <tessera/memory.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
+#include <tessera/ops/views.h>
+#include <tessera/random.h>
+#include <tessera/run.h>
+#include <tessera/tensor.h>

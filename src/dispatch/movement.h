@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "src/dispatch/tensor_impl.h"
+
+// Moving tensors between layouts, without history.
+namespace tessera {
+
+// `tensor` under `layout`. A plain tensor counts as replicated, and a layout without a mesh asks
+// for the whole. With `may_alias` the result may share the input's memory and have any strides.
+Tensor relayout(const Tensor& tensor, const Layout& layout, bool may_alias = true);
+
+// The same for many, in one collective for each mesh.
+Tensors relayout_all(std::span<const Tensor> tensors, std::span<const Layout> layouts,
+                     bool may_alias = true);
+
+// The copy without pending reductions that an earlier reader left, or an undefined tensor.
+Tensor resolved_copy(const Tensor& tensor);
+
+// `tensor` without pending reductions. The copy stays with it until the next write.
+Tensor resolve(const Tensor& tensor);
+
+// `tensor` in another dtype, resolved first unless its parts can carry over exactly.
+Tensor convert(const Tensor& tensor, DType dtype);
+
+}  // namespace tessera

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <tessera/arguments.h>
+
+#include <functional>
+#include <span>
+
+#include "src/dispatch/tensor_impl.h"
+#include "strategies/catalog.h"
+
+namespace tessera {
+
+class Backward;
+class LocalCall;
+class Op;
+
+// One call on its way down.
+struct Call {
+  explicit Call(const Op& op);
+
+  // Adds the next argument. An undefined tensor and an empty optional are null. An `Out` may stand
+  // anywhere, and is not an argument.
+  void add(const Tensor& tensor);
+  void add(const TensorArg& tensor);
+  void add(Operand operand);
+  void add(const TensorListArg& tensors);
+  void add(const std::vector<Tensor>& tensors) { add(std::span(tensors)); }
+  void add(std::span<const Tensor> tensors);
+  void add(const Out& destination) { out = destination.tensors; }
+  void add(std::nullopt_t /*null*/) { args.add_null(); }
+  void add(Scalar number) { args.add_number(number); }
+  void add(std::span<const Scalar> numbers) { args.add_numbers(numbers); }
+  void add(DType dtype) { args.add_dtype(dtype); }
+  void add(const Dims& integers) { args.add_integers(integers); }
+  void add(const DimsArg& dims) { add(dims.dims); }
+  void add(std::string_view text) { args.add_text(text); }
+  void add(std::shared_ptr<const Body> body) { args.add_body(std::move(body)); }
+  template <class T>
+  requires std::is_arithmetic_v<T>
+  void add(T number) { add(Scalar(number)); }
+  template <class T>
+  void add(const std::optional<T>& value) {
+    value ? add(*value) : add(std::nullopt);
+  }
+
+  // Undefined for null.
+  Tensor tensor(std::string_view name) const;
+  std::vector<Tensor> tensors(std::string_view name) const;
+
+  const Op& op;
+  Arguments args;
+  Tensors operands;
+  decltype(Out::tensors) out;
+  CallSite site;
+};
+
+// Runs a call and returns its results, without the `Saved` ones.
+Tensors dispatch(Call& call);
+
+// What a view sees. It runs on this rank's part, and again on the whole tensor's strides alone.
+struct ViewCall {
+  const Array& input;
+  const Shape& whole;  // The input's global shape.
+  const Box& input_box;
+  const Box& output_box;
+  int output;
+};
+
+// The half of an op that runs. `strategies/<family>` holds the other.
+struct Implementation {
+  // Fills this rank's part of the outputs. Every member of the mesh runs it, also with empty parts.
+  std::function<void(const Arguments&, LocalCall&)> kernel = {};
+  // For a view, in place of that: one result's array, or nothing if the strides allow none. The
+  // kernel then makes a copy, as it does where the view's rule `reduces`.
+  std::optional<Array> (*view)(const Arguments&, const ViewCall&) = nullptr;
+  // For an op without a rule, in place of all else: calls other ops.
+  Tensors (*composite)(const Call&) = nullptr;
+
+  // Written with ordinary ops on global tensors. Without one the results have no gradient.
+  void (*gradient)(const Arguments&, Backward&) = nullptr;
+  // The arguments and results that it reads, by name,
+  std::vector<std::string_view> saves = {};
+  // or decided call by call.
+  bool (*saves_operand)(const Backward&, int operand) = nullptr;
+  // The gradient only moves elements, so pending sums may pass through it to be reduced once.
+  bool gradient_passes_pending = false;
+
+  // Each element of an output depends on the inputs at that position alone, so the kernel can
+  // write straight to an `out` tensor with any strides.
+  bool is_elementwise = false;
+};
+
+class Op {
+ public:
+  Op(std::string_view name, Implementation implementation)
+      : implementation(std::move(implementation)), name_(name) {}
+
+  // Calls it with every argument of the schema, in order, and returns all results or the first.
+  template <class... Args>
+  Tensors all(Args&&... args) const {
+    Call call(*this);
+    (call.add(std::forward<Args>(args)), ...);
+    return dispatch(call);
+  }
+  template <class... Args>
+  Tensor operator()(Args&&... args) const {
+    return std::move(all(std::forward<Args>(args)...)[0]);
+  }
+
+  std::string_view name() const { return name_; }
+  const Declaration& declaration() const;
+
+  const Implementation implementation;
+
+ private:
+  std::string name_;
+  // Found on first use, since the two halves load in any order.
+  mutable const Declaration* declaration_ = nullptr;
+};
+
+// Called while the library loads: `const Op& kSoftmax = implement("softmax", {.kernel = ...});`
+const Op& implement(std::string_view name, Implementation implementation);
+
+// Throws, naming the nearest op, if there is none.
+const Op& find_op(std::string_view name);
+
+}  // namespace tessera

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+
+#include "collectives/redistribute.h"
+#include "strategies/search.h"
+
+namespace tessera {
+
+struct Call;
+
+// The chosen candidate, with all that this rank can work out before it sees the data.
+struct Plan {
+  SmallVector<std::uint64_t, 32> key;
+  std::uint64_t hash = 0;
+  // The operands as they are given.
+  std::vector<Spec> given;
+  Candidate chosen;
+  // For each operand; null where it stays as it is.
+  std::vector<std::shared_ptr<const Route>> routes;
+  std::vector<Box> input_boxes;
+  std::vector<Box> output_boxes;
+  std::vector<bool> is_like;
+  std::vector<int> ordered_like;
+  const Mesh* mesh = nullptr;  // Null if all operands are plain.
+  bool is_member = true;
+  bool moves_inputs = false;
+  // The kernel's own, see `LocalCall::prepared`.
+  mutable std::shared_ptr<const void> prepared;
+};
+
+// From this thread's bounded cache, or new.
+std::shared_ptr<const Plan> find_plan(const Call& call);
+
+// While it lives, `choose` picks the candidate of each op on this thread, and nothing is cached.
+// It serves those who explain or test plans.
+class PlanChooser {
+ public:
+  using Choose = std::function<Candidate(Rule& rule)>;
+
+  explicit PlanChooser(Choose choose);
+  ~PlanChooser();
+  PlanChooser(const PlanChooser&) = delete;
+  PlanChooser& operator=(const PlanChooser&) = delete;
+
+ private:
+  Choose choose_;
+  const Choose* outer_;
+};
+
+}  // namespace tessera

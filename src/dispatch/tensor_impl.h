@@ -1,0 +1,83 @@
+#pragma once
+
+#include <tessera/tensor.h>
+
+#include <memory>
+#include <optional>
+
+#include "src/array/array.h"
+#include "src/layout/spec.h"
+
+namespace tessera {
+
+class Node;
+struct ViewOrigin;
+
+using Tensors = SmallVector<Tensor, 4>;
+
+// Where a tensor's gradient goes: to one output of a node.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;
+};
+
+struct TensorImpl {
+  TensorImpl(Spec spec, Array local, std::uint64_t lineage)
+      : spec(std::move(spec)), local(std::move(local)), lineage(lineage) {}
+  ~TensorImpl();
+
+  std::uint64_t version() const { return local.storage()->version; }
+
+  Spec spec;
+  Array local;
+  // The strides that it would have on one rank, or none for row-major. They decide what a view
+  // aliases, so that the layout does not.
+  Dims strides;
+  // A hash of how it was made, which is the same on every rank. A plain tensor's values stand for
+  // it.
+  std::uint64_t lineage;
+  Edge edge;
+  std::shared_ptr<ViewOrigin> view;
+  // It came from `to_local`, and differs between ranks.
+  bool is_rank_local = false;
+
+  // What was worked out from the values at `derived_version`. Any write drops it.
+  std::uint64_t derived_version = 0;
+  Tensor resolved;
+  std::optional<std::uint64_t> content_hash;
+
+  void drop_outdated() {
+    if (derived_version == version()) return;
+    derived_version = version();
+    resolved = {};
+    content_hash.reset();
+  }
+};
+
+inline Tensor make_tensor(Spec spec, Array local, std::uint64_t lineage) {
+  return Tensor(std::make_shared<TensorImpl>(std::move(spec), std::move(local), lineage));
+}
+
+// Uninitialised.
+Tensor allocate_tensor(Spec spec, std::uint64_t lineage);
+
+// A tensor without values, for a `Like` parameter.
+inline Tensor like(Spec spec) { return make_tensor(std::move(spec), {}, 0); }
+
+// The same memory, with no history and no link to a base.
+Tensor bare_alias(const TensorImpl& tensor);
+
+// The global strides, row-major ones too.
+Dims strides_of(const TensorImpl& tensor);
+
+// A hash of this rank's values, taken once for each version.
+std::uint64_t content_hash(TensorImpl& tensor);
+
+// What stands for the tensor in the cross-rank check, when it is used on `mesh`. Refuses a
+// rank-local one.
+std::uint64_t lineage_on(const Mesh& mesh, TensorImpl& tensor);
+
+// Whether nothing else can see its memory, and every element has its own.
+bool owns_storage_alone(const Tensor& tensor);
+
+}  // namespace tessera
