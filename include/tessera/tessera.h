@@ -6,6 +6,10 @@
 #include <tessera/distribution.h>
 #include <tessera/factories.h>
 #include <tessera/memory.h>
+#include <tessera/models/gpt2.h>
+#include <tessera/nn/adamw.h>
+#include <tessera/nn/clipping.h>
+#include <tessera/nn/parameters.h>
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/reductions.h>
 #include <tessera/ops/views.h>
