@@ -11,6 +11,9 @@ namespace tessera {
 // innermost. Strides and offsets count elements.
 class Iteration {
  public:
+  // Kernels may view a tensor with a dimension or two more.
+  static constexpr int kMaxDims = kMaxRank + 2;
+
   explicit Iteration(const Shape& shape);
 
   // The first elements of the rows along `dim` of the first array. The others broadcast to it, but
@@ -22,8 +25,8 @@ class Iteration {
 
   // Adds an operand that broadcasts to the shape. Operands are numbered from 0 as they are added.
   void add(const Array& array);
-  // Adds an operand whose offset, plus the number returned, is `Prim::index` of `dim`. Call it
-  // with the shape that the walk was made from.
+  // Adds an operand whose offset, plus the number returned, is `Prim::index` of `dim`. `shape` is
+  // the one that the walk was made from.
   std::int64_t add_index(int dim, const Shape& shape, const kernels::Window* window);
 
   // Drops dimensions of size 1, sorts the rest by stride and merges those that every operand steps
@@ -64,7 +67,7 @@ class Iteration {
     std::int64_t& operator[](int dim) { return values[dim]; }
     std::int64_t operator[](int dim) const { return values[dim]; }
 
-    std::int64_t values[kMaxRank + 2];  // Kernels may view a tensor with a dimension or two more.
+    std::int64_t values[kMaxDims];
   };
 
   bool belongs_inside(int dim, int other) const;

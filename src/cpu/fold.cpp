@@ -1,0 +1,173 @@
+#include "src/array/elementwise.h"
+#include "src/cpu/combiners.h"
+#include "src/cpu/interpreter.h"
+#include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
+
+namespace tessera::cpu {
+namespace {
+
+using std::int64_t;
+
+// A program that computes keeps its tiles in the first-level cache. One that only reads has none.
+constexpr int64_t kComputedTileElements = 1024;
+constexpr int64_t kReadTileElements = 4096;
+constexpr int64_t kPrefetchedElements = 131072;
+// The most tiles that go into one total in turn. Longer reductions are cut into chunks, whose
+// totals are folded again: a tree that bounds the rounding error and feeds the threads.
+constexpr int64_t kTilesInChunk = 128;
+
+DType accumulator_for(const kernels::Fold& call) {
+  if (call.reduce == Reduce::all || call.reduce == Reduce::any) return boolean;
+  const DType type = expr::compute_type(call.program.results()[0].stored);
+  return type == boolean && call.reduce == Reduce::sum ? i64 : type;
+}
+
+// The unit of work is one chunk of the tiles that go into one block of outputs.
+class Folding {
+ public:
+  explicit Folding(const kernels::Fold& call)
+      : call_(call),
+        walk_(call.shape),
+        binding_(call.program, call.feed, call.shape, walk_),
+        out_operand_(walk_.operands()),
+        type_(accumulator_for(call)),
+        combiner_(combiner_for(call.reduce, type_)) {
+    walk_.add(call.out);
+    walk_.simplify();
+    const int64_t elements = binding_.program.cost == 0 ? kReadTileElements : kComputedTileElements;
+    lengthen_tiles(elements);
+    largest_ = row_tiles(walk_, elements);
+    for (int dim = 0; dim < walk_.rank(); ++dim) reduced_ |= DimSet{is_reduced(dim)} << dim;
+    const TileCursor tile(walk_, largest_);
+    blocks_ = tile.tile_count(~reduced_);
+    tiles_in_block_ = tile.tile_count(reduced_);
+    chunks_ = (tiles_in_block_ + kTilesInChunk - 1) / kTilesInChunk;
+  }
+
+  void run() {
+    if (chunks_ == 1) return fold_chunks(out_operand_, call_.out, call_.divisor);
+
+    Shape shape = {1};
+    Dims strides = {0};
+    for (int dim = walk_.rank() - 1; dim >= 0; --dim) {
+      shape.push_back(is_reduced(dim) ? 1 : walk_.size(dim));
+      strides.push_back(walk_.stride(out_operand_, dim));
+    }
+    const Array out = call_.out.as_strided(shape, strides);
+    shape[0] = chunks_;
+    const Array totals(shape, type_, Device::cpu);
+    walk_.add(totals.select(0, 0));
+    fold_chunks(out_operand_ + 1, totals, 1);
+    reduce_into(out, totals, call_.reduce, call_.divisor);
+  }
+
+ private:
+  bool is_reduced(int dim) const { return walk_.stride(out_operand_, dim) == 0; }
+
+  // Where the two inner dimensions would make a tiny tile, a longer one takes the second's place.
+  void lengthen_tiles(int64_t elements) {
+    for (int dim = 2; dim < walk_.rank(); ++dim) {
+      const bool is_tiny = walk_.size(0) * walk_.size(1) < elements / 16;
+      if (is_tiny && walk_.size(dim) > walk_.size(1)) walk_.swap_dims(1, dim);
+    }
+  }
+
+  void fold_chunks(int operand, const Array& to, double divisor) const {
+    const auto fold_range = [&](int64_t begin, int64_t end) {
+      Interpreter interpreter(binding_, largest_, 2, walk_.count() >= kPrefetchedElements);
+      TileCursor tile(walk_, largest_);
+      // Items follow the order of memory.
+      const bool is_along = is_reduced(0);
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t chunk = chunks_ == 1 ? 0 : is_along ? item % chunks_ : item / blocks_;
+        if (chunks_ > 1 || item == begin) {
+          tile.seek(is_along ? item / chunks_ : item % blocks_, ~reduced_);
+          tile.seek(chunk * kTilesInChunk, reduced_);
+        }
+        Block block = tile.block(operand, to);
+        block.data += chunk * to.numel() / chunks_ * size_of(type_);
+        const Extent extent = fold_chunk(interpreter, tile, chunk);
+        std::byte* totals = interpreter.spare(0);
+        if (divisor != 1) divide(totals, divisor, extent.count());
+        write_totals(block, totals, extent, interpreter.spare(1));
+        tile.advance(~reduced_);
+      }
+    };
+    const int64_t elements = largest_.count() * std::min(tiles_in_block_, kTilesInChunk);
+    parallel_for(blocks_ * chunks_, grain_for(elements * (2 + binding_.program.cost) / 4),
+                 fold_range);
+  }
+
+  // Leaves the totals in the first spare tile, and returns their extent.
+  Extent fold_chunk(Interpreter& interpreter, TileCursor& tile, int64_t chunk) const {
+    const bool is_along = is_reduced(0);
+    const bool merges_rows = is_reduced(1);
+    std::byte* totals = interpreter.spare(0);
+    Extent kept = tile.extent();
+    if (is_along) kept = {merges_rows ? 1 : kept.rows, 1};
+    combiner_.clear(totals, kept.count());
+
+    const DType type = binding_.program.results[0].type;
+    for (int64_t left = std::min(kTilesInChunk, tiles_in_block_ - chunk * kTilesInChunk); left > 0;
+         --left, tile.advance(reduced_)) {
+      const Extent extent = tile.extent();
+      interpreter.run(tile, extent, nullptr);
+      const std::byte* values = interpreter.result(0, extent.count());
+      if (type != type_) {
+        convert(interpreter.spare(1), type_, values, type, extent.count());
+        values = interpreter.spare(1);
+      }
+      if (is_along) {
+        combiner_.along(totals, values, merges_rows ? Extent{1, extent.count()} : extent);
+      } else {
+        combiner_.across(totals, values, extent.count());
+      }
+    }
+    while (merges_rows && kept.rows > 1) {
+      const int64_t moved = kept.rows / 2;
+      kept.rows -= moved;
+      combiner_.across(totals, totals + kept.count() * size_of(type_), moved * kept.columns);
+    }
+    return kept;
+  }
+
+  void divide(std::byte* totals, double divisor, int64_t count) const {
+    if (!is_floating(type_)) return;
+    alignas(64) std::byte divisors[kStepWidth * sizeof(double)];
+    read_run(divisors, type_, &divisor, f64, 0, kStepWidth);
+    step_for(expr::Prim::div, type_)(totals, {totals, 1}, {divisors, 0}, {totals, 1}, count);
+  }
+
+  void write_totals(const Block& to, const std::byte* totals, Extent extent, void* spare) const {
+    if (extent.columns == 1) {
+      write_run(to.data, to.dtype, extent.rows == 1 ? 1 : to.row_stride, totals, type_, extent.rows,
+                false);
+    } else {
+      write_block(to, totals, type_, extent, spare, false);
+    }
+  }
+
+  const kernels::Fold& call_;
+  Iteration walk_;
+  Binding binding_;
+  int out_operand_;
+  DType type_;
+  Combiner combiner_;
+  Extent largest_;
+  DimSet reduced_ = 0;
+  int64_t blocks_ = 0;
+  int64_t tiles_in_block_ = 0;
+  int64_t chunks_ = 0;
+};
+
+void fold(const kernels::Fold& call) {
+  if (call.shape.numel() > 0) return Folding(call).run();
+  const Scalar identity = identity_of(call.reduce, call.out.dtype());
+  fill(call.out, is_floating(call.out.dtype()) ? identity.as<double>() / call.divisor : identity);
+}
+
+const bool registered = kernels::fold.implement(Device::cpu, fold);
+
+}  // namespace
+}  // namespace tessera::cpu

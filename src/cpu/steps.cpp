@@ -1,0 +1,374 @@
+#include "src/cpu/steps.h"
+
+#define HWY_TARGET_INCLUDE "src/cpu/steps.cpp"
+#include "src/cpu/scalar_math.h"
+#include "src/cpu/simd_math.h"
+#include "src/expr/composites.h"
+#include "src/expr/philox.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+
+namespace sleef {
+// clang-format off
+#define TESSERA_RARE(name, float_ulp, double_ulp) \
+  TESSERA_SLEEF(name, float, float_ulp) TESSERA_SLEEF(name, double, double_ulp)
+TESSERA_RARE(expm1, u10, u10) TESSERA_RARE(log1p, u10, u10) TESSERA_RARE(log2, u10, u10)
+TESSERA_RARE(log10, u10, u10) TESSERA_RARE(sin, u35, u10) TESSERA_RARE(cos, u35, u10)
+TESSERA_RARE(tan, u35, u10) TESSERA_RARE(asin, u35, u10) TESSERA_RARE(acos, u35, u10)
+TESSERA_RARE(atan, u35, u10) TESSERA_RARE(sinh, u35, u10) TESSERA_RARE(cosh, u35, u10)
+TESSERA_RARE(erfc, u15, u15) TESSERA_RARE(lgamma, u10, u10)
+TESSERA_SLEEF2(pow, float, u10) TESSERA_SLEEF2(pow, double, u10)
+TESSERA_SLEEF2(atan2, float, u35) TESSERA_SLEEF2(atan2, double, u10)
+TESSERA_SLEEF2(fmod, float, ) TESSERA_SLEEF2(fmod, double, )
+// clang-format on
+}  // namespace sleef
+
+namespace {
+
+using expr::Prim;
+using std::int64_t;
+using std::uint64_t;
+using std::uint8_t;
+
+// A step takes 16 bools at a time at most.
+template <class T>
+using StepTag = hn::CappedTag<T, kStepWidth>;
+template <class T>
+using StepVec = hn::Vec<StepTag<T>>;
+template <class T>
+constexpr int64_t kStepLanes = hn::MaxLanes(StepTag<T>());
+
+// Reads an argument of type `T`, as many lanes at a time as there are of `Pacer`.
+template <class T, class Pacer = T>
+class Reader {
+ public:
+  explicit Reader(const Values& values)
+      : next_(reinterpret_cast<const T*>(values.data)), pace_(values.stride * kStepLanes<Pacer>) {}
+
+  HWY_INLINE auto next() {
+    const T* current = next_;
+    next_ += pace_;
+    return hn::LoadU(hn::Rebind<T, StepTag<Pacer>>(), current);
+  }
+
+ private:
+  const T* next_;
+  int64_t pace_;
+};
+
+template <class T, class Function>
+[[gnu::flatten]] void lanewise(void* out, const Values& a, const Values& b, const Values& c,
+                               int64_t count) {
+  Reader<T> first(a);
+  Reader<T> second(b);
+  Reader<T> third(c);
+  for (T *to = static_cast<T*>(out), *end = to + count; to < end; to += kStepLanes<T>) {
+    hn::StoreU(Function()(first.next(), second.next(), third.next()), StepTag<T>(), to);
+  }
+}
+
+template <class T, class Function>
+void compare(void* out, const Values& a, const Values& b, const Values& /*c*/, int64_t count) {
+  const hn::RebindToUnsigned<StepTag<T>> words;
+  const hn::Rebind<uint8_t, StepTag<T>> bytes;
+  Reader<T> first(a);
+  Reader<T> second(b);
+  for (int64_t i = 0; i < count; i += kStepLanes<T>) {
+    const auto holds =
+        hn::RebindMask(words, Function()(first.next(), second.next(), hn::Zero(StepTag<T>())));
+    const auto ones = hn::IfThenElseZero(holds, hn::Set(words, 1));
+    if constexpr (sizeof(T) == 1) {
+      hn::StoreU(ones, bytes, static_cast<uint8_t*>(out) + i);
+    } else {
+      hn::StoreU(hn::TruncateTo(bytes, ones), bytes, static_cast<uint8_t*>(out) + i);
+    }
+  }
+}
+
+template <class Word, class Bytes>
+HWY_INLINE StepVec<Word> widen(Bytes bytes) {
+  if constexpr (sizeof(Word) == 1) {
+    return bytes;
+  } else if constexpr (sizeof(Word) == 4) {
+    return hn::PromoteTo(StepTag<Word>(), bytes);
+  } else {
+    return hn::PromoteTo(StepTag<Word>(),
+                         hn::PromoteTo(hn::Rebind<std::uint32_t, StepTag<Word>>(), bytes));
+  }
+}
+
+template <class T>
+void select(void* out, const Values& a, const Values& b, const Values& c, int64_t count) {
+  using Word = hwy::MakeUnsigned<T>;
+  Reader<uint8_t, T> conditions(a);
+  Reader<T> if_true(b);
+  Reader<T> if_false(c);
+  for (int64_t i = 0; i < count; i += kStepLanes<T>) {
+    const auto fails = widen<Word>(conditions.next()) == hn::Zero(StepTag<Word>());
+    hn::StoreU(hn::IfThenElse(hn::RebindMask(StepTag<T>(), fails), if_false.next(), if_true.next()),
+               StepTag<T>(), static_cast<T*>(out) + i);
+  }
+}
+
+// Exactly `count` elements, so that padding cannot raise a fault.
+template <class T, T (*function)(T, T)>
+void one_by_one(void* out, const Values& a, const Values& b, const Values& /*c*/, int64_t count) {
+  const T* first = reinterpret_cast<const T*>(a.data);
+  const T* second = reinterpret_cast<const T*>(b.data);
+  const int64_t first_stride = a.stride;
+  const int64_t second_stride = b.stride;
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = function(first[i * first_stride], second[i * second_stride]);
+  }
+}
+
+// Each 32-bit word lives in the low half of a 64-bit lane, and the high half is ignored.
+template <class T>
+void uniform(void* out, const Values& a, const Values& b, const Values& c, int64_t count) {
+  namespace philox = expr::philox;
+  const auto times = [](Vec<uint64_t> word, std::uint32_t multiplier) HWY_ATTR {
+    return hn::MulEven(bits_as<std::uint32_t>(word), splat(multiplier));
+  };
+  Reader<uint64_t> seeds(a);
+  Reader<uint64_t> streams(b);
+  Reader<uint64_t> positions(c);
+  for (int64_t i = 0; i < count; i += kLanes<uint64_t>) {
+    auto key0 = seeds.next();
+    auto word0 = positions.next();
+    auto word2 = streams.next();
+    auto key1 = hn::ShiftRight<32>(key0);
+    auto word1 = hn::ShiftRight<32>(word0);
+    auto word3 = hn::ShiftRight<32>(word2);
+#pragma GCC unroll 10
+    for (int round = 0; round < philox::kRounds; ++round) {
+      const auto product0 = times(word0, philox::kMultiplier0);
+      const auto product1 = times(word2, philox::kMultiplier1);
+      word0 = hn::Xor3(hn::ShiftRight<32>(product1), word1, key0);
+      word2 = hn::Xor3(hn::ShiftRight<32>(product0), word3, key1);
+      word1 = product1;
+      word3 = product0;
+      key0 = key0 + splat<uint64_t>(philox::kKeyStep0);
+      key1 = key1 + splat<uint64_t>(philox::kKeyStep1);
+    }
+    const hn::Rebind<T, Tag<uint64_t>> reals;
+    const hn::RebindToSigned<decltype(reals)> integers;
+    if constexpr (sizeof(T) == 4) {
+      const auto top =
+          hn::ShiftRight<8>(hn::TruncateTo(hn::RebindToUnsigned<decltype(reals)>(), word0));
+      hn::StoreU(hn::ConvertTo(reals, hn::BitCast(integers, top)) * hn::Set(reals, 0x1p-24F), reals,
+                 static_cast<T*>(out) + i);
+    } else {
+      const auto top = hn::ShiftRight<11>(
+          hn::Or(hn::ShiftLeft<32>(word0), hn::And(word1, splat<uint64_t>(0xFFFFFFFF))));
+      store(hn::ConvertTo(reals, hn::BitCast(integers, top)) * splat(0x1p-53),
+            static_cast<T*>(out) + i);
+    }
+  }
+}
+
+// A vector with the arithmetic that `composites.h` asks for. Those functions are declared without
+// an instruction set, so the copy constructor keeps both sides passing it the same way, in memory,
+// until they are inlined.
+template <class T>
+struct Real {
+  explicit Real(Vec<T> lanes) : lanes(lanes) {}
+  Real(double number) : lanes(splat(static_cast<T>(number))) {}
+  Real(const Real& other) : lanes(other.lanes) {}  // NOLINT(modernize-use-equals-default)
+
+  Vec<T> lanes;
+};
+
+#define TESSERA_REAL_OPERATOR(op)                           \
+  template <class T>                                        \
+  Real<T> operator op(const Real<T>& a, const Real<T>& b) { \
+    return Real<T>(a.lanes op b.lanes);                     \
+  }                                                         \
+  template <class T>                                        \
+  Real<T> operator op(const Real<T>& a, double b) {         \
+    return a op Real<T>(b);                                 \
+  }                                                         \
+  template <class T>                                        \
+  Real<T> operator op(double a, const Real<T>& b) {         \
+    return Real<T>(a) op b;                                 \
+  }
+#define TESSERA_REAL_FUNCTION(name)               \
+  template <class T>                              \
+  Real<T> name(const Real<T>& x) {                \
+    return Real<T>(HWY_NAMESPACE::name(x.lanes)); \
+  }
+TESSERA_REAL_OPERATOR(+)
+TESSERA_REAL_OPERATOR(-)
+TESSERA_REAL_OPERATOR(*)
+TESSERA_REAL_FUNCTION(exp)
+TESSERA_REAL_FUNCTION(erf)
+TESSERA_REAL_FUNCTION(sigmoid)
+
+// SLEEF where |a| is at most `limit`, and the C library beyond. Out there its functions overflow
+// early, or pick a method for the whole vector, which would let a lane depend on its neighbours.
+template <class T, class Fast, class Library>
+HWY_INLINE Vec<T> within(Vec<T> limit, Vec<T> a, Vec<T> b, Fast fast, Library library) {
+  const auto is_near = hn::Or(hn::Abs(a) < limit, hn::Abs(a) == limit);
+  const Vec<T> result = fast(hn::IfThenElseZero(is_near, a), b);
+  if (hn::AllTrue(Tag<T>(), is_near)) return result;
+  T lanes[4][kLanes<T>];
+  store(result, lanes[0]);
+  store(a, lanes[1]);
+  store(b, lanes[2]);
+  store(limit, lanes[3]);
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (!(std::abs(lanes[1][i]) <= lanes[3][i])) lanes[0][i] = library(lanes[1][i], lanes[2][i]);
+  }
+  return load(lanes[0]);
+}
+
+template <class T>
+T digamma(T x, T /*unused*/) {
+  return static_cast<T>(scalar::digamma(x));
+}
+
+template <class T, class Function>
+Step lanewise_step(Function /*function*/) {
+  return lanewise<T, Function>;
+}
+template <class T, class Function>
+Step compare_step(Function /*function*/) {
+  return compare<T, Function>;
+}
+
+// A step from an expression in the vectors a, b and c.
+#define TESSERA_STEP(kind, ...)                                                                 \
+  kind##_step<T>([](StepVec<T> a, [[maybe_unused]] StepVec<T> b, [[maybe_unused]] StepVec<T> c) \
+                     HWY_ATTR { return __VA_ARGS__; })
+#define TESSERA_LANES(...) TESSERA_STEP(lanewise, __VA_ARGS__)
+#define TESSERA_WITHIN(limit, call)                                                          \
+  TESSERA_LANES(within<T>(                                                                   \
+      limit, a, b, [](Vec<T> x, [[maybe_unused]] Vec<T> y) HWY_ATTR { return sleef::call; }, \
+      [](T x, [[maybe_unused]] T y) { return std::call; }))
+#define TESSERA_COMPOSITE(name) TESSERA_LANES(expr::composites::name(Real<T>(a)).lanes)
+
+// clang-format off
+template <class T>
+Step step_of_any_type(Prim prim) {
+  switch (prim) {
+    case Prim::max: return TESSERA_LANES(maximum(a, b));
+    case Prim::min: return TESSERA_LANES(minimum(a, b));
+    case Prim::eq: return TESSERA_STEP(compare, a == b);
+    case Prim::ne: return TESSERA_STEP(compare, hn::Not(a == b));
+    case Prim::lt: return TESSERA_STEP(compare, a < b);
+    case Prim::le: return TESSERA_STEP(compare, hn::Or(a < b, a == b));
+    case Prim::select: return select<T>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
+Step bitwise_step(Prim prim) {
+  switch (prim) {
+    case Prim::bit_and: return TESSERA_LANES(hn::And(a, b));
+    case Prim::bit_or: return TESSERA_LANES(hn::Or(a, b));
+    case Prim::bit_xor: return TESSERA_LANES(hn::Xor(a, b));
+    default: return step_of_any_type<T>(prim);
+  }
+}
+
+Step integer_step(Prim prim) {
+  using T = int64_t;
+  switch (prim) {
+    case Prim::neg: return TESSERA_LANES(splat<T>(0) - a);
+    case Prim::abs: return TESSERA_LANES(hn::Max(a, splat<T>(0) - a));
+    case Prim::add: return TESSERA_LANES(a + b);
+    case Prim::sub: return TESSERA_LANES(a - b);
+    case Prim::mul: return one_by_one<T, scalar::multiply>;
+    case Prim::div: return one_by_one<T, scalar::divide>;
+    case Prim::fmod: return one_by_one<T, scalar::fmod>;
+    case Prim::pow: return one_by_one<T, scalar::pow>;
+    case Prim::shift_left: return one_by_one<T, scalar::shift_left>;
+    case Prim::shift_right: return one_by_one<T, scalar::shift_right>;
+    default: return bitwise_step<T>(prim);
+  }
+}
+
+template <class T>
+Step float_step(Prim prim) {
+  static constexpr T kFewTurns = sizeof(T) == 4 ? 60 : 14;
+  static constexpr T kHuge = 0x1p64;
+  switch (prim) {
+    case Prim::uniform: return uniform<T>;
+    case Prim::neg: return TESSERA_LANES(hn::Neg(a));
+    case Prim::abs: return TESSERA_LANES(hn::Abs(a));
+    case Prim::add: return TESSERA_LANES(a + b);
+    case Prim::sub: return TESSERA_LANES(a - b);
+    case Prim::mul: return TESSERA_LANES(a * b);
+    case Prim::div: return TESSERA_LANES(a / b);
+    case Prim::fmod: return TESSERA_WITHIN(hn::Abs(b) * splat(kHuge), fmod(x, y));
+    case Prim::pow: return TESSERA_WITHIN(splat(kHuge), pow(x, y));
+    case Prim::floor: return TESSERA_LANES(hn::Floor(a));
+    case Prim::ceil: return TESSERA_LANES(hn::Ceil(a));
+    case Prim::trunc: return TESSERA_LANES(hn::Trunc(a));
+    case Prim::round: return TESSERA_LANES(hn::Round(a));
+    case Prim::sqrt: return TESSERA_LANES(hn::Sqrt(a));
+    case Prim::exp: return TESSERA_LANES(HWY_NAMESPACE::exp(a));
+    case Prim::expm1: return TESSERA_LANES(sleef::expm1(a));
+    case Prim::log: return TESSERA_LANES(log(a));
+    case Prim::log2: return TESSERA_LANES(sleef::log2(a));
+    case Prim::log10: return TESSERA_LANES(sleef::log10(a));
+    case Prim::log1p: return TESSERA_WITHIN(splat(kHuge), log1p(x));
+    case Prim::sin: return TESSERA_WITHIN(splat(kFewTurns), sin(x));
+    case Prim::cos: return TESSERA_WITHIN(splat(kFewTurns), cos(x));
+    case Prim::tan: return TESSERA_WITHIN(splat(kFewTurns), tan(x));
+    case Prim::asin: return TESSERA_LANES(sleef::asin(a));
+    case Prim::acos: return TESSERA_LANES(sleef::acos(a));
+    case Prim::atan: return TESSERA_LANES(sleef::atan(a));
+    case Prim::atan2: return TESSERA_LANES(sleef::atan2(a, b));
+    case Prim::sinh: return TESSERA_WITHIN(splat<T>(80), sinh(x));
+    case Prim::cosh: return TESSERA_WITHIN(splat<T>(80), cosh(x));
+    case Prim::tanh: return TESSERA_LANES(tanh(a));
+    case Prim::sigmoid: return TESSERA_LANES(HWY_NAMESPACE::sigmoid(a));
+    case Prim::erf: return TESSERA_LANES(HWY_NAMESPACE::erf(a));
+    case Prim::erfc: return TESSERA_LANES(sleef::erfc(a));
+    case Prim::lgamma: return TESSERA_LANES(sleef::lgamma(a));
+    case Prim::digamma: return one_by_one<T, digamma<T>>;
+    case Prim::gelu_tanh: return TESSERA_COMPOSITE(gelu_tanh);
+    case Prim::gelu_tanh_slope: return TESSERA_COMPOSITE(gelu_tanh_slope);
+    case Prim::gelu_erf: return TESSERA_COMPOSITE(gelu_erf);
+    case Prim::gelu_erf_slope: return TESSERA_COMPOSITE(gelu_erf_slope);
+    default: return step_of_any_type<T>(prim);
+  }
+}
+
+Step plain_step(Prim prim, DType type) {
+  switch (type) {
+    case f32: return float_step<float>(prim);
+    case f64: return float_step<double>(prim);
+    case i64: return integer_step(prim);
+    default: return bitwise_step<uint8_t>(prim);
+  }
+}
+
+template <class T>
+Step fused_step_of(Fused fused) {
+  switch (fused) {
+    case Fused::product_plus: return TESSERA_LANES(hn::MulAdd(a, b, c));
+    case Fused::product_minus: return TESSERA_LANES(hn::MulSub(a, b, c));
+    default: return TESSERA_LANES(hn::NegMulAdd(a, b, c));
+  }
+}
+// clang-format on
+
+Step fused_step(Fused fused, DType type) {
+  return type == f32 ? fused_step_of<float>(fused) : fused_step_of<double>(fused);
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::cpu {
+
+Step step_for(expr::Prim prim, DType type) { return TESSERA_BEST(plain_step)(prim, type); }
+Step step_for(Fused fused, DType type) { return TESSERA_BEST(fused_step)(fused, type); }
+
+}  // namespace tessera::cpu
+#endif

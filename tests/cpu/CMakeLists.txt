@@ -1,0 +1,5 @@
+tessera_test_program(tessera_local_main tessera)
+foreach(isa avx512 avx2 portable)
+  add_test(NAME test_cpu.${isa} COMMAND test_cpu)
+  set_tests_properties(test_cpu.${isa} PROPERTIES ENVIRONMENT TESSERA_CPU_ISA=${isa})
+endforeach()
