@@ -22,8 +22,8 @@ inline constexpr DType kDTypes[] = {f64, f32, f16, bf16, i64, i32, i16, i8, u8, 
 
 /// Bytes in one element.
 constexpr std::int64_t size_of(DType dtype) {
-  constexpr std::int64_t kSizes[] = {8, 4, 2, 2, 8, 4, 2, 1, 1, 1};
-  return kSizes[static_cast<int>(dtype)];
+  // A hexadecimal digit for each, f64 last. A table would be rebuilt on the stack at every call.
+  return 0x111248'2248 >> 4 * static_cast<int>(dtype) & 0xF;
 }
 
 /// Whether it is f64, f32, f16 or bf16.
