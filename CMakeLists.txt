@@ -26,7 +26,17 @@ target_link_libraries(tessera PUBLIC fmt::fmt)
 target_compile_features(tessera PUBLIC cxx_std_20)
 target_include_directories(tessera PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(tessera PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(tessera PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+include(Install)
 
+# The tests run the programs.
+if((TESSERA_BUILD_CLI OR TESSERA_BUILD_TESTS) AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli/CMakeLists.txt)
+  add_subdirectory(src/cli)
+endif()
+if(TESSERA_BUILD_EXAMPLES OR TESSERA_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
 if(TESSERA_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,10 @@
+# sample.cpp is built by tests/package, against the installed package.
+find_package(CLI11 REQUIRED)
+
+tessera_sources(sources train_gpt)
+add_executable(train_gpt ${sources})
+target_link_libraries(train_gpt PRIVATE tessera::tessera CLI11::CLI11)
+tessera_warnings(train_gpt)
+# Optimising CLI11 would take longer than all the rest of the program.
+set_source_files_properties(train_gpt/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+install(TARGETS train_gpt)
