@@ -10,8 +10,11 @@
 #include <tessera/nn/adamw.h>
 #include <tessera/nn/clipping.h>
 #include <tessera/nn/parameters.h>
+#include <tessera/ops/losses.h>
+#include <tessera/ops/normalization.h>
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/reductions.h>
+#include <tessera/ops/softmax.h>
 #include <tessera/ops/views.h>
 #include <tessera/random.h>
 #include <tessera/run.h>
