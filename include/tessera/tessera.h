@@ -15,6 +15,12 @@
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/reductions.h>
 #include <tessera/ops/softmax.h>
+#include <tessera/ops/convolution.h>
+#include <tessera/ops/indexing.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
+#include <tessera/ops/scan.h>
+#include <tessera/ops/selection.h>
 #include <tessera/ops/views.h>
 #include <tessera/random.h>
 #include <tessera/run.h>

@@ -1,0 +1,248 @@
+#include "src/array/kernels/indexing.h"
+
+#include <atomic>
+#include <utility>
+#include <vector>
+
+#include "src/array/backend.h"
+#include "src/array/elementwise.h"
+#include "src/array/iteration.h"
+#include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
+
+namespace tessera::cpu {
+namespace {
+
+using kernels::Lookup;
+using std::int64_t;
+
+// Shorter slices are quicker element by element.
+constexpr int64_t kShortestSlice = 16;
+constexpr int64_t kTile = 1024;
+constexpr int64_t kNone = -1;
+
+// Offsets or strides, in elements.
+struct Position {
+  int64_t picked;
+  int64_t table;
+  int64_t index;
+
+  Position moved(const Position& stride, int64_t steps) const {
+    return {picked + stride.picked * steps, table + stride.table * steps,
+            index + stride.index * steps};
+  }
+};
+
+[[gnu::cold]] void report_out_of_range(int64_t index, int64_t bound) {
+  Fault& fault = *backend(Device::cpu).fault();
+  std::int32_t expected = Fault::none;
+  if (!std::atomic_ref(fault.kind).compare_exchange_strong(expected, Fault::index_out_of_range)) {
+    return;
+  }
+  fault.value = index;
+  fault.bound = bound;
+}
+
+// Finds where in the local table an index points.
+struct Locator {
+  // The coordinate along the indexed dimension, or `kNone`.
+  int64_t operator()(int64_t offset) const {
+    const int64_t index = indices[offset];
+    if (index >= start && index < end) [[likely]]
+      return index == skipped ? kNone : index - start;
+    if (index < 0 || index >= bound) report_out_of_range(index, bound);
+    return kNone;
+  }
+
+  const int64_t* indices;
+  int64_t start;
+  int64_t end;
+  int64_t bound;
+  int64_t skipped;
+};
+
+// A lookup as sheets of `width` rows that lie evenly side by side, each of `length` elements.
+struct Sheets {
+  Sheets(const Lookup& lookup, int64_t skipped)
+      : rows(Iteration::over_rows({&lookup.picked, &lookup.table, &lookup.index}, lookup.dim)),
+        length(lookup.picked.size(lookup.dim)),
+        width(rows.size(0)),
+        along{lookup.picked.stride(lookup.dim), 0, lookup.index.stride(lookup.dim)},
+        across{rows.stride(0, 0), rows.stride(1, 0), rows.stride(2, 0)},
+        table_stride(lookup.table.stride(lookup.dim)),
+        locate{lookup.index.data<int64_t>(), lookup.start,
+               lookup.start + lookup.table.size(lookup.dim), lookup.bound, skipped} {}
+
+  Position first_of(int64_t sheet) const {
+    if (rows.rank() == 1) return {};
+    return {rows.offset(0, sheet, 1), rows.offset(1, sheet, 1), rows.offset(2, sheet, 1)};
+  }
+  bool is_walked_across() const {
+    return width > 2 && (length == 1 || across.picked <= along.picked);
+  }
+  bool takes_slices() const {
+    return is_walked_across() && across.index == 0 && width >= kShortestSlice;
+  }
+
+  // Calls `run(first, stride, count)` for elements [from, to) of rows [begin, end), which it sees
+  // in order within each row.
+  template <class Run>
+  void for_each_run(int64_t begin, int64_t end, int64_t from, int64_t to, const Run& run) const {
+    for (int64_t row = begin, count = 0; row < end; row += count) {
+      count = std::min(end - row, width - row % width);
+      const Position corner = first_of(row / width).moved(across, row % width).moved(along, from);
+      const bool is_across = is_walked_across();
+      const Position between = is_across ? along : across;
+      for (int64_t i = 0; i < (is_across ? to - from : count); ++i) {
+        run(corner.moved(between, i), is_across ? across : along, is_across ? count : to - from);
+      }
+    }
+  }
+
+  Iteration rows;
+  int64_t length;
+  int64_t width;
+  Position along;
+  Position across;
+  int64_t table_stride;
+  Locator locate;
+};
+
+template <class Bits>
+void gather_words(const Lookup& lookup) {
+  using Word [[gnu::may_alias]] = Bits;
+  const Sheets sheets(lookup, kNone);
+  Word* picked = lookup.picked.data<Bits>();
+  const Word* table = lookup.table.data<Bits>();
+  const bool takes_slices = sheets.takes_slices();
+  const auto run = [=, locate = sheets.locate, table_stride = sheets.table_stride](
+                       Position at, Position stride, int64_t count) {
+    if (takes_slices) {
+      const Word zero = 0;
+      const int64_t found = locate(at.index);
+      copy_run(picked + at.picked, stride.picked,
+               found == kNone ? &zero : table + at.table + found * table_stride,
+               found == kNone ? 0 : stride.table, sizeof(Word), count);
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i, at = at.moved(stride, 1)) {
+      const int64_t found = locate(at.index);
+      picked[at.picked] = found == kNone ? 0 : table[at.table + found * table_stride];
+    }
+  };
+
+  const int64_t rows = sheets.rows.count();
+  const bool splits_rows =
+      (sheets.is_walked_across() ? sheets.rows.count(1) : rows) > sheets.length;
+  parallel_for(splits_rows ? rows : sheets.length, grain_for(splits_rows ? sheets.length : rows),
+               [&](int64_t begin, int64_t end) {
+                 sheets.for_each_run(splits_rows ? begin : 0, splits_rows ? end : rows,
+                                     splits_rows ? 0 : begin, splits_rows ? sheets.length : end,
+                                     run);
+               });
+}
+
+void gather(const Lookup& lookup) {
+  if (lookup.picked.numel() == 0) return;
+  switch (size_of(lookup.table.dtype())) {
+    case 1:
+      return gather_words<std::uint8_t>(lookup);
+    case 2:
+      return gather_words<std::uint16_t>(lookup);
+    case 4:
+      return gather_words<std::uint32_t>(lookup);
+    default:
+      return gather_words<std::uint64_t>(lookup);
+  }
+}
+
+// Integers wrap.
+template <class T>
+using Summed = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
+// Slices with one index are chained, so that each row of the table is summed by one thread, in
+// order, and rounded once.
+template <class T>
+void add_slices(const Lookup& lookup, const Sheets& sheets, const Position& corner) {
+  std::vector<int64_t> first(lookup.table.size(lookup.dim), kNone);
+  std::vector<int64_t> next(sheets.length);
+  std::vector<int64_t> touched;
+  for (int64_t i = sheets.length - 1; i >= 0; --i) {
+    const int64_t found = sheets.locate(corner.moved(sheets.along, i).index);
+    if (found == kNone) continue;
+    if (first[found] == kNone) touched.push_back(found);
+    next[i] = std::exchange(first[found], i);
+  }
+
+  const DType dtype = lookup.table.dtype();
+  const auto add_chains = [&](int64_t begin, int64_t end) {
+    alignas(64) T sums[kTile];
+    alignas(64) T tile[kTile];
+    for (const int64_t found : std::span(touched).subspan(begin, end - begin)) {
+      for (int64_t column = 0; column < sheets.width; column += kTile) {
+        const int64_t count = std::min(kTile, sheets.width - column);
+        const Position at = corner.moved(sheets.across, column);
+        std::byte* row =
+            lookup.table.data() + (at.table + found * sheets.table_stride) * size_of(dtype);
+        read_run(sums, row, dtype, sheets.across.table, count);
+        for (int64_t i = first[found]; i != kNone; i = next[i]) {
+          const std::byte* slice =
+              lookup.picked.data() + at.moved(sheets.along, i).picked * size_of(dtype);
+          const T* terms = view_run(tile, slice, dtype, sheets.across.picked, count);
+#pragma omp simd
+          for (int64_t j = 0; j < count; ++j) sums[j] = Summed<T>(sums[j]) + terms[j];
+        }
+        write_run(row, dtype, sheets.across.table, sums, count);
+      }
+    }
+  };
+  parallel_for(std::ssize(touched), grain_for(sheets.width), add_chains);
+}
+
+template <class T>
+void scatter_add_as(const Lookup& lookup, int64_t skipped) {
+  const Sheets sheets(lookup, skipped);
+  if (sheets.takes_slices()) {
+    parallel_for(sheets.rows.count(1), grain_for(sheets.length * sheets.width),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t sheet = begin; sheet < end; ++sheet) {
+                     add_slices<T>(lookup, sheets, sheets.first_of(sheet));
+                   }
+                 });
+    return;
+  }
+  if (lookup.table.dtype() != dtype_of<T>()) {
+    const Array sums = cast(lookup.table, dtype_of<T>());
+    scatter_add_as<T>({cast(lookup.picked, dtype_of<T>()), sums, lookup.index, lookup.dim,
+                       lookup.start, lookup.bound},
+                      skipped);
+    return copy(lookup.table, sums);
+  }
+
+  const auto run = [picked = lookup.picked.data<Summed<T>>(),
+                    table = lookup.table.data<Summed<T>>(), locate = sheets.locate,
+                    table_stride = sheets.table_stride](Position at, Position stride,
+                                                        int64_t count) {
+    for (int64_t i = 0; i < count; ++i, at = at.moved(stride, 1)) {
+      const int64_t found = locate(at.index);
+      if (found != kNone) table[at.table + found * table_stride] += picked[at.picked];
+    }
+  };
+  parallel_for(sheets.rows.count(), grain_for(sheets.length), [&](int64_t begin, int64_t end) {
+    sheets.for_each_run(begin, end, 0, sheets.length, run);
+  });
+}
+
+void scatter_add(const Lookup& lookup, int64_t skipped) {
+  if (lookup.picked.numel() == 0) return;
+  const DType dtype = lookup.table.dtype();
+  if (dtype == f64) return scatter_add_as<double>(lookup, skipped);
+  if (is_floating(dtype)) return scatter_add_as<float>(lookup, skipped);
+  scatter_add_as<int64_t>(lookup, skipped);
+}
+
+const bool registered = kernels::gather.implement(Device::cpu, gather) &&
+                        kernels::scatter_add.implement(Device::cpu, scatter_add);
+
+}  // namespace
+}  // namespace tessera::cpu

@@ -1,0 +1,137 @@
+// Floats are summed in f64: a long f32 row would otherwise stop growing at 2^24 times its terms.
+#include "src/array/kernels/scan.h"
+
+#include "src/array/iteration.h"
+#include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
+
+#define HWY_TARGET_INCLUDE "src/cpu/scan.cpp"
+#include "src/cpu/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+using kernels::Scan;
+using std::int64_t;
+
+constexpr int64_t kTile = 512;
+constexpr int64_t kLongestShortRow = 16;
+// The operands of the walk over rows.
+constexpr int kOut = 0, kIn = 1, kCarry = 2;
+
+std::byte* element(const Array& array, int64_t offset) {
+  return array.data() + offset * size_of(array.dtype());
+}
+
+// The running sums of a vector's lanes, from those `kShift` apart up.
+template <bool kIsReversed, int64_t kShift = 1, class V>
+HWY_INLINE V scan_lanes(V v) {
+  using T = Lane<V>;
+  if constexpr (kShift >= kLanes<T>) {
+    return v;
+  } else {
+    const auto from = hn::Iota(Tag<int64_t>(), kIsReversed ? kShift : -kShift);
+    const auto inside = hn::And(from, splat(kLanes<T> - 1));
+    const auto shifted = hn::TableLookupLanes(v, hn::IndicesFromVec(Tag<T>(), inside));
+    return scan_lanes<kIsReversed, 2 * kShift>(
+        v + hn::IfThenElseZero(hn::RebindMask(Tag<T>(), from == inside), shifted));
+  }
+}
+
+// `sums` has room for whole vectors. Returns the carry for the next tile.
+template <bool kIsReversed, class T>
+Vec<T> scan_tile(T* sums, const T* terms, int64_t count, Vec<T> carry) {
+  const auto last = hn::IndicesFromVec(Tag<T>(), splat<int64_t>(kIsReversed ? 0 : kLanes<T> - 1));
+  const int64_t vectors = (count + kLanes<T> - 1) / kLanes<T>;
+  for (int64_t vector = 0; vector < vectors; ++vector) {
+    const int64_t i = (kIsReversed ? vectors - 1 - vector : vector) * kLanes<T>;
+    const auto own = scan_lanes<kIsReversed>(
+        i + kLanes<T> <= count ? load(terms + i) : load_first(terms + i, count - i));
+    store(carry + own, sums + i);
+    carry += hn::TableLookupLanes(own, last);
+  }
+  return carry;
+}
+
+template <class T>
+void scan_along(const Scan& scan, const Iteration& rows, int64_t begin, int64_t end) {
+  const int64_t length = scan.out.size(scan.dim);
+  const int64_t in_stride = scan.in.stride(scan.dim);
+  const int64_t out_stride = scan.out.stride(scan.dim);
+  alignas(64) T tile[kTile];
+  for (int64_t row = begin; row < end; ++row) {
+    T start = 0;
+    if (scan.carry) {
+      read_run(&start, element(scan.carry, rows.offset(kCarry, row)), scan.carry.dtype(), 1, 1);
+    }
+    auto carry = splat(start);
+    const int64_t in = rows.offset(kIn, row);
+    const int64_t out = rows.offset(kOut, row);
+    for (int64_t done = 0; done < length; done += kTile) {
+      const int64_t count = std::min(kTile, length - done);
+      const int64_t first = scan.is_reversed ? length - done - count : done;
+      const T* terms = view_run(tile, element(scan.in, in + first * in_stride), scan.in.dtype(),
+                                in_stride, count);
+      carry = scan.is_reversed ? scan_tile<true>(tile, terms, count, carry)
+                               : scan_tile<false>(tile, terms, count, carry);
+      write_run(element(scan.out, out + first * out_stride), scan.out.dtype(), out_stride, tile,
+                count, deserves_streaming(scan.out.nbytes()) && count == kTile);
+    }
+  }
+  finish_streaming();
+}
+
+// A row in each lane.
+template <class T>
+void scan_across(const Scan& scan, const Iteration& rows, int64_t begin, int64_t end) {
+  const int64_t length = scan.out.size(scan.dim);
+  // Rows that lie apart are visited again for each position, so fewer are taken at a time.
+  const int64_t strip = rows.stride(kOut, 0) == 1 ? kTile : kTile / 4;
+  alignas(64) T sums[kTile];
+  alignas(64) T tile[kTile];
+  for (int64_t row = begin, count = 0; row < end; row += count) {
+    count = std::min({strip, end - row, rows.size(0) - row % rows.size(0)});
+    std::fill_n(sums, std::min(kTile, count + kLanes<T>), 0);
+    if (scan.carry) {
+      read_run(sums, element(scan.carry, rows.offset(kCarry, row)), scan.carry.dtype(),
+               rows.stride(kCarry, 0), count);
+    }
+    const int64_t in = rows.offset(kIn, row);
+    const int64_t out = rows.offset(kOut, row);
+    for (int64_t done = 0; done < length; ++done) {
+      const int64_t i = scan.is_reversed ? length - 1 - done : done;
+      const T* terms = view_run(tile, element(scan.in, in + i * scan.in.stride(scan.dim)),
+                                scan.in.dtype(), rows.stride(kIn, 0), count);
+      int64_t j = 0;
+      for (; j + kLanes<T> <= count; j += kLanes<T>)
+        store(load(sums + j) + load(terms + j), sums + j);
+      if (j < count) store(load(sums + j) + load_first(terms + j, count - j), sums + j);
+      write_run(element(scan.out, out + i * scan.out.stride(scan.dim)), scan.out.dtype(),
+                rows.stride(kOut, 0), sums, count);
+    }
+  }
+}
+
+void cumsum(const Scan& scan) {
+  if (scan.out.numel() == 0) return;
+  const Iteration rows = Iteration::over_rows({&scan.out, &scan.in, &scan.carry}, scan.dim);
+  const int64_t length = scan.out.size(scan.dim);
+  const bool is_across = rows.size(0) >= 8 && (length <= kLongestShortRow ||
+                                               rows.stride(kOut, 0) < scan.out.stride(scan.dim));
+  const auto run = is_floating(scan.out.dtype())
+                       ? (is_across ? scan_across<double> : scan_along<double>)
+                       : (is_across ? scan_across<int64_t> : scan_along<int64_t>);
+  parallel_for(rows.count(), std::max<int64_t>(grain_for(length), is_across ? 64 : 1),
+               [&](int64_t begin, int64_t end) { run(scan, rows, begin, end); });
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::cpu {
+static const bool registered = kernels::cumsum.implement(Device::cpu, TESSERA_BEST(cumsum));
+}  // namespace tessera::cpu
+#endif

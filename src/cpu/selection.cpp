@@ -1,0 +1,292 @@
+// Selection works on keys: signed integers, greater for an element that comes earlier. NaN, zeros
+// of both signs and the direction are dealt with once, where keys are made.
+#include "src/array/kernels/selection.h"
+
+#include <numeric>
+#include <vector>
+
+#include "src/array/iteration.h"
+#include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
+
+#define HWY_TARGET_INCLUDE "src/cpu/selection.cpp"
+#include "src/cpu/selection_keys.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+using kernels::Selection;
+using std::int64_t;
+
+constexpr int64_t kTile = 1024;
+
+// Selects from one row at a time. A first pass keeps only the peak of each few keys. The k-th
+// greatest peak is a floor for the k-th greatest key, and little more than k keys reach it, so a
+// second pass reads only their blocks, from the cache.
+template <class T>
+class RowSelector {
+ public:
+  using Key = KeyOf<T>;
+
+  RowSelector(const Selection& selection, int64_t k)
+      : reader_(selection.in, selection.in.stride(selection.dim), selection.order), k_(k) {}
+
+  // The first k of elements [begin, end) of the row at `offset`, in order.
+  const Ranking<Key>& select(int64_t offset, int64_t begin, int64_t end) {
+    offset_ = offset;
+    floor_ = kLowest;
+    found_.resize(0);
+    if (end - begin <= std::max(2 * kWidth, 4 * k_)) {
+      take_all(begin, end);
+    } else {
+      const int64_t segment = std::max(kShortestSegment, k_ * 2 * kBlock);
+      for (int64_t first = begin; first < end; first += segment) {
+        filter(first, std::min(first + segment, end));
+      }
+    }
+    found_.keep_first(k_);
+    return found_;
+  }
+
+ private:
+  static constexpr int64_t kWidth = kLanes<Key>;
+  static constexpr int64_t kVectorsInBlock = 8;
+  static constexpr int64_t kBlock = kVectorsInBlock * kWidth;
+  // It stays in L2 between the passes.
+  static constexpr int64_t kShortestSegment = 65536;
+  static constexpr Key kLowest = std::numeric_limits<Key>::min();
+
+  void take_all(int64_t begin, int64_t end) {
+    found_.resize(end - begin);
+    for (int64_t first = begin; first < end; first += kTile) {
+      const int64_t count = std::min(kTile, end - first);
+      const T* values = reader_.view(offset_, first, count, tile_);
+      for (int64_t i = 0; i < count; i += kWidth) {
+        store(reader_.keys(values + i, count - i), found_.keys() + (first - begin) + i);
+      }
+    }
+    std::iota(found_.positions(), found_.positions() + (end - begin), begin);
+  }
+
+  void filter(int64_t begin, int64_t end) {
+    // A short row has blocks of fewer vectors, so that it still has many more peaks than k.
+    int64_t block = kBlock;
+    while (block > kWidth && (end - begin) * kWidth < 2 * k_ * block) block /= 2;
+    const int64_t peak_count = find_peaks(begin, end, block);
+    if (peak_count >= k_) floor_ = std::max(floor_, kth_peak(peak_count));
+
+    for (int64_t first = begin, peak = 0; first < end; first += block, peak += kWidth) {
+      if (hn::AllTrue(Tag<Key>(), load(peaks_.data() + peak) < splat(floor_))) continue;
+      take_above_floor(first, std::min(block, end - first));
+      if (found_.size() < 2 * k_) continue;
+      // Later keys lose ties, so they must now beat the k-th.
+      found_.keep_first(k_);
+      const Key last = found_.keys()[k_ - 1];
+      if (last == std::numeric_limits<Key>::max()) return;
+      floor_ = last + 1;
+    }
+  }
+
+  // Each lane of each block has a peak. Returns their number.
+  int64_t find_peaks(int64_t begin, int64_t end, int64_t block) {
+    peaks_.resize(std::max<int64_t>(std::ssize(peaks_), ((end - begin) / block + 1) * kWidth));
+    Key* peak = peaks_.data();
+    const KeyReader<T> reader = reader_;
+    for (int64_t first = begin; first < end; first += kTile) {
+      const int64_t count = std::min(kTile, end - first);
+      const T* values = reader.view(offset_, first, count, tile_);
+      int64_t i = 0;
+      for (; block == kBlock && i + kBlock <= count; i += kBlock, peak += kWidth) {
+        store(reader.template greatest_keys<kVectorsInBlock>(values + i), peak);
+      }
+      for (; i < count; i += block, peak += kWidth) {
+        auto greatest = splat(kLowest);
+        for (int64_t j = i; j < std::min(i + block, count); j += kWidth) {
+          greatest = hn::Max(greatest, reader.keys(values + j, count - j));
+        }
+        store(greatest, peak);
+      }
+    }
+    return peak - peaks_.data();
+  }
+
+  // No more than the k-th greatest peak: that of a few more than k groups of them.
+  Key kth_peak(int64_t peak_count) {
+    const int64_t groups = std::min(peak_count, (2 * k_ + kWidth - 1) / kWidth * kWidth);
+    groups_.resize(groups);
+    for (int64_t group = 0; group < groups; group += kWidth) {
+      auto greatest = splat(kLowest);
+      for (int64_t i = group; i < peak_count; i += groups) {
+        greatest = hn::Max(greatest, load(peaks_.data() + i));
+      }
+      store(greatest, groups_.keys() + group);
+    }
+    if (k_ == 1) return hn::GetLane(hn::MaxOfLanes(Tag<Key>(), load(groups_.keys())));
+    groups_.keep_first(k_);
+    return groups_.keys()[k_ - 1];
+  }
+
+  void take_above_floor(int64_t first, int64_t count) {
+    const T* values = reader_.view(offset_, first, count, tile_);
+    // Bits in place of a branch for each vector, which could not be predicted.
+    for (int64_t word = 0; word < count; word += 64) {
+      const int64_t length = std::min<int64_t>(64, count - word);
+      Key keys[64];
+      std::uint64_t below = length < 64 ? ~std::uint64_t{0} << length : 0;
+      for (int64_t i = 0; i < length; i += kWidth) {
+        const auto vector = reader_.keys(values + word + i, length - i);
+        store(vector, keys + i);
+        below |= bits_of<Key>(vector < splat(floor_)) << i;
+      }
+      for (std::uint64_t taken = ~below; taken != 0; taken &= taken - 1) {
+        found_.add(keys[std::countr_zero(taken)], first + word + std::countr_zero(taken));
+      }
+    }
+  }
+
+  const KeyReader<T> reader_;
+  const int64_t k_;
+  int64_t offset_ = 0;
+  Key floor_ = kLowest;
+  Ranking<Key> found_;
+  Ranking<Key> groups_;
+  std::vector<Key> peaks_;
+  alignas(64) T tile_[kTile];
+};
+
+// Puts a vector of keys in their places in sorted lists that lie `stride` apart, one in each lane,
+// and drops what stood at `last`. `enters` marks the lanes whose key beats that.
+template <class Key, class Mask>
+HWY_INLINE void insert(Key* keys, Key* positions, int64_t stride, int64_t last, Mask enters,
+                       Vec<Key> key, Vec<Key> position) {
+  for (int64_t at = last * stride; at > 0; at -= stride) {
+    const auto before = load(keys + at - stride);
+    const auto passes = key > before;
+    store(hn::IfThenElse(passes, before, hn::IfThenElse(enters, key, load(keys + at))), keys + at);
+    store(hn::IfThenElse(passes, load(positions + at - stride),
+                         hn::IfThenElse(enters, position, load(positions + at))),
+          positions + at);
+    enters = passes;
+  }
+  store(hn::IfThenElse(enters, key, load(keys)), keys);
+  store(hn::IfThenElse(enters, position, load(positions)), positions);
+}
+
+// Selects from rows [begin, end), a row in each lane.
+template <class T>
+void select_across(const Selection& selection, const Iteration& rows, int64_t begin, int64_t end) {
+  using Key = KeyOf<T>;
+  constexpr int64_t kWidth = kLanes<Key>;
+  const Array& in = selection.in;
+  const Array& indices = selection.indices;
+  const int64_t k = indices.size(selection.dim);
+  const int64_t length = in.size(selection.dim);
+  const int64_t step = in.stride(selection.dim);
+  const KeyReader<T> reader(in, rows.stride(0, 0), selection.order);
+  // Rows that lie apart are read again for each position, so fewer are taken at a time.
+  const int64_t strip = rows.stride(0, 0) > step ? kTile / 8 : kTile;
+  const int64_t strip_room = (std::min(strip, end - begin) + kWidth - 1) / kWidth * kWidth;
+  std::vector<Key> lists(2 * k * strip_room);
+  Key* keys = lists.data();
+  Key* positions = keys + k * strip_room;
+  alignas(64) T tile[kTile];
+
+  for (int64_t row = begin, count = 0; row < end; row += count) {
+    count = std::min({strip, end - row, rows.size(0) - row % rows.size(0)});
+    const int64_t first = rows.offset(0, row);
+    for (int64_t i = 0; i < length; ++i) {
+      const T* values = reader.view(first + i * step, 0, count, tile);
+      const auto position = splat(static_cast<Key>(i));
+      const int64_t last = std::min(i, k - 1);
+      for (int64_t j = 0; j < count; j += kWidth) {
+        const auto key = reader.keys(values + j, count - j);
+        const auto enters = i < k ? key == key : key > load(keys + last * strip_room + j);
+        if (k > 1 && hn::AllFalse(Tag<Key>(), enters)) continue;
+        insert(keys + j, positions + j, strip_room, last, enters, key, position);
+      }
+    }
+    for (int64_t i = 0; i < k; ++i) {
+      int64_t* out =
+          indices.data<int64_t>() + rows.offset(1, row) + i * indices.stride(selection.dim);
+      const int64_t stride = rows.stride(1, 0);
+      const int64_t start = selection.start;
+      for (int64_t j = 0; j < count; ++j) out[j * stride] = start + positions[i * strip_room + j];
+    }
+  }
+}
+
+template <class Key>
+void write_row(const Selection& selection, int64_t offset, const Ranking<Key>& ranking) {
+  int64_t* out = selection.indices.data<int64_t>() + offset;
+  const int64_t stride = selection.indices.stride(selection.dim);
+  const int64_t start = selection.start;
+  const int64_t* positions = ranking.positions();
+  for (int64_t i = 0, count = ranking.size(); i < count; ++i)
+    out[i * stride] = start + positions[i];
+}
+
+template <class T>
+void select_as(const Selection& selection) {
+  using Key = KeyOf<T>;
+  constexpr int64_t kLongestList = 64;
+  constexpr int64_t kLongestShortRow = 24;
+  const Iteration rows = Iteration::over_rows({&selection.in, &selection.indices}, selection.dim);
+  const int64_t length = selection.in.size(selection.dim);
+  const int64_t k = selection.indices.size(selection.dim);
+
+  const bool rows_interleave = rows.stride(0, 0) < selection.in.stride(selection.dim);
+  if (2 * rows.size(0) > kLanes<Key> && k <= kLongestList &&
+      (rows_interleave ? length <= std::numeric_limits<Key>::max() : length <= kLongestShortRow)) {
+    return parallel_for(rows.count(), std::max(grain_for(length), kLanes<Key>),
+                        [&](int64_t begin, int64_t end)
+                            HWY_ATTR { select_across<T>(selection, rows, begin, end); });
+  }
+
+  // Threads share each of a few long rows. The answer is exact, so it cannot depend on how.
+  const int64_t most_pieces = length / std::max(grain_for(1), 8 * k);
+  const int64_t pieces = most_pieces > 1 && rows.count() < thread_count()
+                             ? std::min<int64_t>(most_pieces, thread_count())
+                             : 1;
+  std::vector<Ranking<Key>> parts(pieces > 1 ? rows.count() * pieces : 0);
+  parallel_for(rows.count() * pieces, grain_for(length), [&](int64_t begin, int64_t end) HWY_ATTR {
+    RowSelector<T> selector(selection, k);
+    for (int64_t task = begin; task < end; ++task) {
+      if (pieces == 1) {
+        write_row(selection, rows.offset(1, task),
+                  selector.select(rows.offset(0, task), 0, length));
+      } else {
+        const int64_t piece = task % pieces;
+        parts[task] = selector.select(rows.offset(0, task / pieces), length * piece / pieces,
+                                      length * (piece + 1) / pieces);
+      }
+    }
+  });
+  for (int64_t first = 0; first < std::ssize(parts); first += pieces) {
+    for (int64_t piece = 1; piece < pieces; ++piece) {
+      Ranking<Key>& part = parts[first + piece];
+      for (int64_t i = 0; i < k; ++i) parts[first].add(part.keys()[i], part.positions()[i]);
+    }
+    parts[first].keep_first(k);
+    write_row(selection, rows.offset(1, first / pieces), parts[first]);
+  }
+}
+
+void select_first(const Selection& selection) {
+  if (selection.indices.numel() == 0) return;
+  const DType dtype = selection.in.dtype();
+  if (dtype == f64) return select_as<double>(selection);
+  if (is_floating(dtype)) return select_as<float>(selection);
+  select_as<int64_t>(selection);
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::cpu {
+static const bool registered =
+    kernels::select_first.implement(Device::cpu, TESSERA_BEST(select_first));
+}  // namespace tessera::cpu
+#endif
