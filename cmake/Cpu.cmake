@@ -8,3 +8,5 @@ target_link_libraries(tessera_cpu PRIVATE hwy::hwy OpenMP::OpenMP_CXX PkgConfig:
 # Left to itself, the compiler may fuse a multiply and an add in a loop but not in its tail, and an
 # element's value would then depend on its position. Kernels ask for fused forms by name.
 target_compile_options(tessera_cpu PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+# Pairs of sizes and strides that are stored one by one and loaded as a vector stall on every tile.
+target_compile_options(tessera_cpu PRIVATE -fno-tree-slp-vectorize)

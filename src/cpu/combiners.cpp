@@ -10,9 +10,43 @@ namespace {
 
 using std::int64_t;
 
+// How far ahead of a sweep memory is asked for. The processor's own guesses fall a fifth short.
+constexpr int64_t kPrefetchBytes = 4096;
+
+// The terms of a reduction: the values themselves,
+template <class T>
+struct Plain {
+  using Value = T;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> read(D tag, const T* from) {
+    return hn::LoadU(tag, from);
+  }
+  static HWY_INLINE Vec<T> read_first(const T* from, int64_t count, T filler) {
+    return load_first(from, count, filler);
+  }
+};
+
+// or their squares.
+struct WideSquares {
+  using Value = float;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> read(D tag, const float* from) {
+    const auto wide = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, D>(), from));
+    return wide * wide;
+  }
+  static HWY_INLINE Vec<double> read_first(const float* from, int64_t count, double /*filler*/) {
+    float lanes[kLanes<float>];
+    store(load_first(from, count), lanes);
+    return read(Tag<double>(), lanes);
+  }
+};
+
 // Bools are bytes, and their combiners are `max` and `min`.
-template <class T, Reduce kReduce>
+template <class T, Reduce kReduce, class Terms = Plain<T>>
 struct Combination {
+  using Value = typename Terms::Value;
   using Limits = std::numeric_limits<T>;
   static constexpr T kHighest = Limits::has_infinity ? Limits::infinity()
                                 : Limits::is_signed  ? Limits::max()
@@ -66,49 +100,63 @@ struct Combination {
     if (i < count) store_first(splat(kIdentity), out + i, count - i);
   }
 
-  static void across(void* totals, const void* values, int64_t count) {
-    T* out = static_cast<T*>(totals);
-    const T* in = static_cast<const T*>(values);
-    int64_t i = 0;
-    for (; i + kLanes<T> <= count; i += kLanes<T>) store(of(load(out + i), load(in + i)), out + i);
-    if (const int64_t rest = count - i; rest > 0) {
-      store_first(of(load_first(out + i, rest), load_first(in + i, rest)), out + i, rest);
+  static HWY_INLINE Vec<T> terms(const Value* from) { return Terms::read(Tag<T>(), from); }
+
+  static HWY_INLINE void prefetch(const Value* from, int64_t count = 1) {
+#pragma GCC unroll 4
+    for (int64_t bytes = 0; bytes < count * int64_t{sizeof(Value)}; bytes += 64) {
+      __builtin_prefetch(reinterpret_cast<const char*>(from) + kPrefetchBytes + bytes);
     }
   }
 
-  static HWY_INLINE Vec<T> of_run(const T* in, int64_t count) {
+  static void across(void* totals, const void* values, int64_t count) {
+    T* out = static_cast<T*>(totals);
+    const auto* in = static_cast<const Value*>(values);
+    int64_t i = 0;
+    for (; i + kLanes<T> <= count; i += kLanes<T>) {
+      prefetch(in + i);
+      store(of(load(out + i), terms(in + i)), out + i);
+    }
+    if (const int64_t rest = count - i; rest > 0) {
+      store_first(of(load_first(out + i, rest), Terms::read_first(in + i, rest, 0)), out + i, rest);
+    }
+  }
+
+  static HWY_INLINE Vec<T> of_run(const Value* in, int64_t count) {
     constexpr int64_t kWidth = kLanes<T>;
     Vec<T> total = splat(kIdentity);
     int64_t i = 0;
     // Four chains hide the latency, and none is long enough to gather much rounding error.
     while (i + 4 * kWidth <= count) {
-      const int64_t end = std::min(count, i + 256 * kWidth);
-      Vec<T> a = load(in + i);
-      Vec<T> b = load(in + i + kWidth);
-      Vec<T> c = load(in + i + 2 * kWidth);
-      Vec<T> d = load(in + i + 3 * kWidth);
-      for (i += 4 * kWidth; i + 4 * kWidth <= end; i += 4 * kWidth) {
-        a = of(a, load(in + i));
-        b = of(b, load(in + i + kWidth));
-        c = of(c, load(in + i + 2 * kWidth));
-        d = of(d, load(in + i + 3 * kWidth));
+      Vec<T> a = splat(kIdentity), b = a, c = a, d = a;
+      for (const int64_t end = std::min(count, i + 256 * kWidth); i + 4 * kWidth <= end;
+           i += 4 * kWidth) {
+        prefetch(in + i, 4 * kWidth);
+        a = of(a, terms(in + i));
+        b = of(b, terms(in + i + kWidth));
+        c = of(c, terms(in + i + 2 * kWidth));
+        d = of(d, terms(in + i + 3 * kWidth));
       }
       total = of(total, of(of(a, b), of(c, d)));
     }
-    for (; i + kWidth <= count; i += kWidth) total = of(total, load(in + i));
-    return i < count ? of(total, load_first(in + i, count - i, kIdentity)) : total;
+    for (; i + kWidth <= count; i += kWidth) {
+      prefetch(in + i);
+      total = of(total, terms(in + i));
+    }
+    prefetch(in + i);
+    return i < count ? of(total, Terms::read_first(in + i, count - i, kIdentity)) : total;
   }
 
   static void along(void* totals, const void* values, Extent extent) {
     const hn::CappedTag<T, 1> one;
     T* out = static_cast<T*>(totals);
-    const T* in = static_cast<const T*>(values);
+    const auto* in = static_cast<const Value*>(values);
     // Without masked loads, part of a vector is slower than its elements one by one.
     const bool is_short = extent.columns <= (HWY_TARGET == HWY_AVX3 ? 4 : kLanes<T> - 1);
     for (int64_t row = 0; row < extent.rows; ++row, in += extent.columns) {
       auto total = hn::LoadU(one, out + row);
       if (is_short) {
-        for (int64_t i = 0; i < extent.columns; ++i) total = of(total, hn::LoadU(one, in + i));
+        for (int64_t i = 0; i < extent.columns; ++i) total = of(total, Terms::read(one, in + i));
       } else {
         total = of(total, of_lanes(Tag<T>(), of_run(in, extent.columns)));
       }
@@ -133,6 +181,10 @@ Combiner numeric_combiner(Reduce reduce) {
   }
 }
 
+Combiner wide_square_combiner() {
+  return Combination<double, Reduce::sum, WideSquares>::combiner();
+}
+
 Combiner combiner_for(Reduce reduce, DType type) {
   if (type == f32) return numeric_combiner<float>(reduce);
   if (type == f64) return numeric_combiner<double>(reduce);
@@ -152,6 +204,8 @@ namespace tessera::cpu {
 static const auto best_combiner_for = TESSERA_BEST(combiner_for);
 
 Combiner combiner_for(Reduce reduce, DType type) { return best_combiner_for(reduce, type); }
+
+Combiner wide_square_combiner() { return TESSERA_BEST(wide_square_combiner)(); }
 
 }  // namespace tessera::cpu
 #endif

@@ -19,4 +19,7 @@ struct Combiner {
 // Any `reduce` but avg. `all` and `any` take bools.
 Combiner combiner_for(Reduce reduce, DType type);
 
+// Sums the squares of f32 values into f64 totals, which neither overflow nor underflow.
+Combiner wide_square_combiner();
+
 }  // namespace tessera::cpu

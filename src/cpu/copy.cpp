@@ -37,13 +37,15 @@ void copy(const Array& to, const Array& from) {
   walk.add(from);
   walk.simplify();
   const Extent largest = choose_tiles(walk, kTileElements);
+  const Block first_to = first_tile(walk, 0, to);
+  const Block first_from = first_tile(walk, 1, from);
   const bool streaming = deserves_streaming(bytes);
 
   const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
     TileCursor tile(walk, largest);
     tile.seek(begin);
     for (std::int64_t i = begin; i < end; ++i, tile.advance()) {
-      copy_tile(tile.block(0, to), tile.block(1, from), tile.extent(), streaming);
+      copy_tile(tile.block(0, first_to), tile.block(1, first_from), tile.extent(), streaming);
     }
     if (streaming) finish_streaming();
   };

@@ -9,10 +9,9 @@ namespace {
 
 using std::int64_t;
 
-// A program that computes keeps its tiles in the first-level cache. One that only reads has none.
-constexpr int64_t kComputedTileElements = 1024;
-constexpr int64_t kReadTileElements = 4096;
-constexpr int64_t kPrefetchedElements = 131072;
+// Values that are read where they lie need no room in the first-level cache, though totals do.
+constexpr int64_t kMostValuesInPlace = 16384;
+constexpr int64_t kMostTotals = 4096;
 // The most tiles that go into one total in turn. Longer reductions are cut into chunks, whose
 // totals are folded again: a tree that bounds the rounding error and feeds the threads.
 constexpr int64_t kTilesInChunk = 128;
@@ -23,21 +22,30 @@ DType accumulator_for(const kernels::Fold& call) {
   return type == boolean && call.reduce == Reduce::sum ? i64 : type;
 }
 
+// A sum of wide squares is left to its own combiner, which runs at the speed of memory.
+const TileProgram& program_for(const kernels::Fold& call) {
+  const auto& program = call.program.lowered<TileProgram>(Device::cpu);
+  const bool takes_root =
+      program.root && call.reduce == Reduce::sum && accumulator_for(call) == f64;
+  return takes_root ? *program.root : program;
+}
+
 // The unit of work is one chunk of the tiles that go into one block of outputs.
 class Folding {
  public:
   explicit Folding(const kernels::Fold& call)
       : call_(call),
         walk_(call.shape),
-        binding_(call.program, call.feed, call.shape, walk_),
+        binding_(program_for(call), call.feed, call.shape, walk_),
         out_operand_(walk_.operands()),
         type_(accumulator_for(call)),
-        combiner_(combiner_for(call.reduce, type_)) {
+        squares_(&binding_.program != &call.program.lowered<TileProgram>(Device::cpu)),
+        merger_(combiner_for(call.reduce, type_)),
+        combiner_(squares_ ? wide_square_combiner() : merger_) {
     walk_.add(call.out);
     walk_.simplify();
-    const int64_t elements = binding_.program.cost == 0 ? kReadTileElements : kComputedTileElements;
-    lengthen_tiles(elements);
-    largest_ = row_tiles(walk_, elements);
+    lengthen_tiles();
+    largest_ = row_tiles(walk_, elements_in_tile());
     for (int dim = 0; dim < walk_.rank(); ++dim) reduced_ |= DimSet{is_reduced(dim)} << dim;
     const TileCursor tile(walk_, largest_);
     blocks_ = tile.tile_count(~reduced_);
@@ -65,17 +73,27 @@ class Folding {
  private:
   bool is_reduced(int dim) const { return walk_.stride(out_operand_, dim) == 0; }
 
+  int64_t elements_in_tile() const {
+    const TileProgram& program = binding_.program;
+    const int64_t least = tile_elements(program, walk_);
+    if (program.cost > 0 || walk_.stride(0, 0) != 1) return least;
+    const int64_t most = is_reduced(0) ? kMostValuesInPlace : kMostTotals;
+    const bool rows_adjoin = walk_.stride(0, 1) == walk_.size(0);
+    return rows_adjoin ? most : std::clamp(walk_.size(0), least, most);
+  }
+
   // Where the two inner dimensions would make a tiny tile, a longer one takes the second's place.
-  void lengthen_tiles(int64_t elements) {
+  void lengthen_tiles() {
     for (int dim = 2; dim < walk_.rank(); ++dim) {
-      const bool is_tiny = walk_.size(0) * walk_.size(1) < elements / 16;
+      const bool is_tiny = walk_.size(0) * walk_.size(1) < 128;
       if (is_tiny && walk_.size(dim) > walk_.size(1)) walk_.swap_dims(1, dim);
     }
   }
 
   void fold_chunks(int operand, const Array& to, double divisor) const {
+    const Block first = first_tile(walk_, operand, to);
     const auto fold_range = [&](int64_t begin, int64_t end) {
-      Interpreter interpreter(binding_, largest_, 2, walk_.count() >= kPrefetchedElements);
+      Interpreter interpreter(binding_, walk_, largest_, 2);
       TileCursor tile(walk_, largest_);
       // Items follow the order of memory.
       const bool is_along = is_reduced(0);
@@ -85,7 +103,7 @@ class Folding {
           tile.seek(is_along ? item / chunks_ : item % blocks_, ~reduced_);
           tile.seek(chunk * kTilesInChunk, reduced_);
         }
-        Block block = tile.block(operand, to);
+        Block block = tile.block(operand, first);
         block.data += chunk * to.numel() / chunks_ * size_of(type_);
         const Extent extent = fold_chunk(interpreter, tile, chunk);
         std::byte* totals = interpreter.spare(0);
@@ -114,7 +132,7 @@ class Folding {
       const Extent extent = tile.extent();
       interpreter.run(tile, extent, nullptr);
       const std::byte* values = interpreter.result(0, extent.count());
-      if (type != type_) {
+      if (type != type_ && !squares_) {
         convert(interpreter.spare(1), type_, values, type, extent.count());
         values = interpreter.spare(1);
       }
@@ -127,7 +145,7 @@ class Folding {
     while (merges_rows && kept.rows > 1) {
       const int64_t moved = kept.rows / 2;
       kept.rows -= moved;
-      combiner_.across(totals, totals + kept.count() * size_of(type_), moved * kept.columns);
+      merger_.across(totals, totals + kept.count() * size_of(type_), moved * kept.columns);
     }
     return kept;
   }
@@ -153,7 +171,9 @@ class Folding {
   Binding binding_;
   int out_operand_;
   DType type_;
-  Combiner combiner_;
+  bool squares_;
+  Combiner merger_;    // Of totals,
+  Combiner combiner_;  // and of values.
   Extent largest_;
   DimSet reduced_ = 0;
   int64_t blocks_ = 0;

@@ -1,5 +1,7 @@
 #include "src/cpu/interpreter.h"
 
+#include <limits>
+#include <utility>
 #include <vector>
 
 #include "src/cpu/runs.h"
@@ -10,6 +12,8 @@ namespace {
 using Kind = Instruction::Kind;
 
 constexpr std::int64_t kCacheLine = 64;
+constexpr std::int64_t kTilesAhead = 4;
+constexpr int kToSecondLevel = 2;
 
 constexpr std::int64_t in_whole_lines(std::int64_t bytes) {
   return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -47,32 +51,42 @@ void fill_uniform(std::byte* out, DType type, const Scalar& value) {
 
 }  // namespace
 
-Binding::Binding(const expr::Program& program, const kernels::Feed& feed, const Shape& shape,
+Binding::Binding(const TileProgram& program, const kernels::Feed& feed, const Shape& shape,
                  Iteration& walk)
-    : program(program.lowered<TileProgram>(Device::cpu)),
-      feed(feed),
-      first_operand(walk.operands()) {
-  for (const TileProgram::Source& source : this->program.sources) {
+    : program(program), feed(feed), first_operand(walk.operands()) {
+  for (const TileProgram::Source& source : program.sources) {
     if (source.is_load) walk.add(*feed.arrays[source.slot]);
     first_indices.push_back(source.is_load ? 0 : walk.add_index(source.slot, shape, feed.window));
   }
 }
 
-Interpreter::Interpreter(const Binding& binding, Extent largest, int spare_count, bool prefetches)
+Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent largest,
+                         int spare_count)
     : binding_(binding),
       program_(binding.program),
       capacity_(padded(largest.count())),
-      prefetches_(prefetches) {
+      prefetches_(program_.cost > 0 && outgrows_caches(walk)) {
+  const std::int64_t sources = std::ssize(program_.sources);
   const std::int64_t tables = in_whole_lines(program_.node_count * sizeof(Values) +
-                                             program_.sources.size() * sizeof(Recent));
+                                             sources * (sizeof(Input) + sizeof(Wish)));
   const std::int64_t uniforms = in_whole_lines(program_.prologue_room * kStepWidth);
   const std::int64_t tiles = in_whole_lines(program_.body_room * capacity_);
   std::byte* start = workspace(tables + uniforms + tiles + (spare_count + 1) * capacity_ * 8);
   values_ = reinterpret_cast<Values*>(start);
-  recents_ = reinterpret_cast<Recent*>(values_ + program_.node_count);
+  inputs_ = reinterpret_cast<Input*>(values_ + program_.node_count);
+  wishes_ = reinterpret_cast<Wish*>(inputs_ + sources);
   room_ = start + tables + uniforms;
   own_spare_ = room_ + tiles;
-  for (std::size_t i = 0; i < program_.sources.size(); ++i) recents_[i].data = nullptr;
+
+  for (int i = 0; i < sources; ++i) {
+    if (!program_.sources[i].is_load) continue;
+    const Array& array = *binding.feed.arrays[program_.sources[i].slot];
+    inputs_[i] = {first_tile(walk, binding.first_operand + i, array),
+                  array.storage()->data() + array.storage()->bytes(), nullptr, 0, 0};
+    bytes_wished_per_step_ += capacity_ * size_of(array.dtype());
+  }
+  if (prefetches_)
+    bytes_wished_per_step_ /= std::max<std::int64_t>(1, std::ssize(program_.body) - sources);
   run_prologue(start + tables);
 }
 
@@ -105,25 +119,27 @@ inline void Interpreter::compute(const Instruction& instruction, std::byte* out,
 
 inline void Interpreter::load(const Instruction& instruction, const TileCursor& tile, Extent extent,
                               std::byte* out) {
-  const Array& array = *binding_.feed.arrays[program_.sources[instruction.slot].slot];
-  const Block block = tile.block(binding_.first_operand + instruction.slot, array);
-  Recent& recent = recents_[instruction.slot];
-  Values& values = values_[instruction.node];
-  const bool is_repeat = block.data == recent.data;
-  if (is_repeat && extent == recent.extent) return;
+  Input& input = inputs_[instruction.slot];
+  const Block block = tile.block(binding_.first_operand + instruction.slot, input.first);
+  const std::byte* previous = std::exchange(input.recent_data, block.data);
+  if (block.data == previous && extent.rows == input.recent_rows &&
+      extent.count() == input.recent_count) {
+    return;
+  }
+  input.recent_rows = extent.rows;
+  input.recent_count = extent.count();
 
   const bool is_dense = block.is_dense(extent);
   const std::int64_t bytes = padded(extent.count()) * size_of(block.dtype);
-  if (prefetches_ && is_dense && recent.data != nullptr) {
-    // The next tile is most likely as far from this one as this one is from the last.
-    const std::byte* next = block.data + (block.data - recent.data);
-    for (std::int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(next + i);
+  if (prefetches_ && is_dense && previous != nullptr) {
+    // Later tiles are most likely as far apart as this one and the last.
+    const std::byte* next = block.data + (block.data - previous) * kTilesAhead;
+    wishes_[wish_count_++] = {next, next + bytes};
   }
-  recent = {block.data, extent};
 
-  const Storage& storage = *array.storage();
+  Values& values = values_[instruction.node];
   if (is_dense && block.dtype == instruction.type && !instruction.copies &&
-      block.data + bytes <= storage.data() + storage.bytes()) {
+      block.data + bytes <= input.storage_end) {
     values = {block.data, 1};
   } else if (block.column_stride == 0 && block.is_one_run(extent)) {
     read_run(out, instruction.type, block.data, block.dtype, 0, kStepWidth);
@@ -131,6 +147,19 @@ inline void Interpreter::load(const Instruction& instruction, const TileCursor& 
   } else {
     read_block(out, instruction.type, block, extent, own_spare_);
     values = {out, 1};
+  }
+}
+
+// A few lines after each step keep memory busy all the time. All at once, they would stall.
+inline void Interpreter::prefetch(std::int64_t bytes) {
+  while (wish_count_ > 0 && bytes > 0) {
+    Wish& wish = wishes_[wish_count_ - 1];
+    const std::byte* line = wish.next;
+    const std::byte* stop = line + std::min(bytes, wish.end - line);
+    for (; line < stop; line += kCacheLine) __builtin_prefetch(line, 0, kToSecondLevel);
+    bytes -= line - wish.next;
+    wish.next = line;
+    if (line >= wish.end) --wish_count_;
   }
 }
 
@@ -171,8 +200,10 @@ void Interpreter::run(const TileCursor& tile, Extent extent, std::byte* const* t
       }
       compute(instruction, out, stride == 1 ? extent.count() : kStepWidth);
       values_[instruction.node] = {out, stride};
+      prefetch(bytes_wished_per_step_);
     }
   }
+  prefetch(std::numeric_limits<std::int64_t>::max());
 }
 
 const std::byte* Interpreter::spread(const Values& values, DType type, std::int64_t count) {

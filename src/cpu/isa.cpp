@@ -1,6 +1,5 @@
 #include "src/cpu/isa.h"
 
-#include <hwy/targets.h>
 #include <tessera/error.h>
 
 #include <algorithm>
@@ -24,9 +23,20 @@ std::optional<Isa> allowed_isa() {
   return std::nullopt;
 }
 
+// Highway's own test is in its library, which spends milliseconds timing the clock as it loads.
 Isa supported_isa() {
-  const std::int64_t targets = hwy::SupportedTargets();
-  return targets & HWY_AVX3 ? Isa::avx512 : targets & HWY_AVX2 ? Isa::avx2 : Isa::portable;
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw")) {
+    return Isa::avx512;
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    return Isa::avx2;
+  }
+#endif
+  return Isa::portable;
 }
 
 }  // namespace

@@ -5,28 +5,24 @@
 namespace tessera::cpu {
 namespace {
 
-constexpr std::int64_t kTileElements = 512;
-// Less than this is likely to be in the caches already.
-constexpr std::int64_t kPrefetchedElements = 131072;
-
 struct Output {
-  const Array& array;
+  Block first;
   bool is_streamed;
   // Whether its values may be made in place, before the tile's other instructions have run.
   bool is_direct;
 };
 
-Output plan_output(const Binding& binding, const Array& array, int result, std::int64_t count) {
+Output plan_output(const Binding& binding, const Block& first, int result, std::int64_t count) {
   const TileProgram& program = binding.program;
   bool is_read = false;
   bool is_read_later = false;
   for (const TileProgram::Source& source : program.sources) {
-    if (!source.is_load || binding.feed.arrays[source.slot]->data() != array.data()) continue;
+    if (!source.is_load || binding.feed.arrays[source.slot]->data() != first.data) continue;
     is_read = true;
     is_read_later |= source.last_use > program.results[result].made_at;
   }
-  const bool is_streamed = !is_read && deserves_streaming(count * size_of(array.dtype()));
-  return {array, is_streamed, !is_streamed && !is_read_later};
+  const bool is_streamed = !is_read && deserves_streaming(count * size_of(first.dtype));
+  return {first, is_streamed, !is_streamed && !is_read_later};
 }
 
 void map(const kernels::Map& call) {
@@ -35,19 +31,21 @@ void map(const kernels::Map& call) {
   if (count == 0) return;
   Iteration walk(shape);
   for (const Array* output : call.outputs) walk.add(*output);
-  const Binding binding(call.program, call.feed, shape, walk);
+  const Binding binding(call.program.lowered<TileProgram>(Device::cpu), call.feed, shape, walk);
   walk.simplify();
-  const Extent largest = choose_tiles(walk, kTileElements);
+  const Extent largest = choose_tiles(walk, tile_elements(binding.program, walk));
 
   SmallVector<Output, 8> outputs;
   const int output_count = static_cast<int>(call.outputs.size());
   bool streams = false;
   for (int i = 0; i < output_count; ++i) {
-    streams |= outputs.emplace_back(plan_output(binding, *call.outputs[i], i, count)).is_streamed;
+    streams |=
+        outputs.emplace_back(plan_output(binding, first_tile(walk, i, *call.outputs[i]), i, count))
+            .is_streamed;
   }
 
   const auto map_tiles = [&](std::int64_t begin, std::int64_t end) {
-    Interpreter interpreter(binding, largest, 1, count >= kPrefetchedElements);
+    Interpreter interpreter(binding, walk, largest, 1);
     SmallVector<std::byte*, 8> targets(output_count);
     TileCursor tile(walk, largest);
     tile.seek(begin);
@@ -55,7 +53,7 @@ void map(const kernels::Map& call) {
       const Extent extent = tile.extent();
       const bool is_whole = extent.count() % kStepWidth == 0;
       for (int i = 0; i < output_count; ++i) {
-        const Block block = tile.block(i, outputs[i].array);
+        const Block block = tile.block(i, outputs[i].first);
         const bool is_target = outputs[i].is_direct && is_whole && block.is_dense(extent);
         targets[i] = is_target ? block.data : nullptr;
       }
@@ -63,7 +61,7 @@ void map(const kernels::Map& call) {
       for (int i = 0; i < output_count; ++i) {
         const std::byte* values = interpreter.result(i, extent.count());
         if (values == targets[i]) continue;
-        write_block(tile.block(i, outputs[i].array), values, binding.program.results[i].type,
+        write_block(tile.block(i, outputs[i].first), values, binding.program.results[i].type,
                     extent, interpreter.spare(0), outputs[i].is_streamed);
       }
     }

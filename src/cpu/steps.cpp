@@ -57,13 +57,24 @@ class Reader {
   int64_t pace_;
 };
 
-template <class T, class Function>
+template <class T, class Function, bool kIsCheap>
 [[gnu::flatten]] void lanewise(void* out, const Values& a, const Values& b, const Values& c,
                                int64_t count) {
   Reader<T> first(a);
   Reader<T> second(b);
   Reader<T> third(c);
-  for (T *to = static_cast<T*>(out), *end = to + count; to < end; to += kStepLanes<T>) {
+  T* to = static_cast<T*>(out);
+  const T* end = to + count;
+  if constexpr (kIsCheap && HWY_TARGET != HWY_SCALAR) {
+    for (; to + 4 * kStepLanes<T> <= end; to += 4 * kStepLanes<T>) {
+      StepVec<T> results[4];
+#pragma GCC unroll 4
+      for (auto& result : results) result = Function()(first.next(), second.next(), third.next());
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) hn::StoreU(results[i], StepTag<T>(), to + i * kStepLanes<T>);
+    }
+  }
+  for (; to < end; to += kStepLanes<T>) {
     hn::StoreU(Function()(first.next(), second.next(), third.next()), StepTag<T>(), to);
   }
 }
@@ -229,7 +240,12 @@ T digamma(T x, T /*unused*/) {
 
 template <class T, class Function>
 Step lanewise_step(Function /*function*/) {
-  return lanewise<T, Function>;
+  return lanewise<T, Function, false>;
+}
+// For a single instruction, beside which the loop's own would count.
+template <class T, class Function>
+Step unrolled_step(Function /*function*/) {
+  return lanewise<T, Function, std::is_same_v<T, float>>;
 }
 template <class T, class Function>
 Step compare_step(Function /*function*/) {
@@ -241,6 +257,7 @@ Step compare_step(Function /*function*/) {
   kind##_step<T>([](StepVec<T> a, [[maybe_unused]] StepVec<T> b, [[maybe_unused]] StepVec<T> c) \
                      HWY_ATTR { return __VA_ARGS__; })
 #define TESSERA_LANES(...) TESSERA_STEP(lanewise, __VA_ARGS__)
+#define TESSERA_CHEAP(...) TESSERA_STEP(unrolled, __VA_ARGS__)
 #define TESSERA_WITHIN(limit, call)                                                          \
   TESSERA_LANES(within<T>(                                                                   \
       limit, a, b, [](Vec<T> x, [[maybe_unused]] Vec<T> y) HWY_ATTR { return sleef::call; }, \
@@ -277,8 +294,8 @@ Step integer_step(Prim prim) {
   switch (prim) {
     case Prim::neg: return TESSERA_LANES(splat<T>(0) - a);
     case Prim::abs: return TESSERA_LANES(hn::Max(a, splat<T>(0) - a));
-    case Prim::add: return TESSERA_LANES(a + b);
-    case Prim::sub: return TESSERA_LANES(a - b);
+    case Prim::add: return TESSERA_CHEAP(a + b);
+    case Prim::sub: return TESSERA_CHEAP(a - b);
     case Prim::mul: return one_by_one<T, scalar::multiply>;
     case Prim::div: return one_by_one<T, scalar::divide>;
     case Prim::fmod: return one_by_one<T, scalar::fmod>;
@@ -297,9 +314,9 @@ Step float_step(Prim prim) {
     case Prim::uniform: return uniform<T>;
     case Prim::neg: return TESSERA_LANES(hn::Neg(a));
     case Prim::abs: return TESSERA_LANES(hn::Abs(a));
-    case Prim::add: return TESSERA_LANES(a + b);
-    case Prim::sub: return TESSERA_LANES(a - b);
-    case Prim::mul: return TESSERA_LANES(a * b);
+    case Prim::add: return TESSERA_CHEAP(a + b);
+    case Prim::sub: return TESSERA_CHEAP(a - b);
+    case Prim::mul: return TESSERA_CHEAP(a * b);
     case Prim::div: return TESSERA_LANES(a / b);
     case Prim::fmod: return TESSERA_WITHIN(hn::Abs(b) * splat(kHuge), fmod(x, y));
     case Prim::pow: return TESSERA_WITHIN(splat(kHuge), pow(x, y));
@@ -349,9 +366,9 @@ Step plain_step(Prim prim, DType type) {
 template <class T>
 Step fused_step_of(Fused fused) {
   switch (fused) {
-    case Fused::product_plus: return TESSERA_LANES(hn::MulAdd(a, b, c));
-    case Fused::product_minus: return TESSERA_LANES(hn::MulSub(a, b, c));
-    default: return TESSERA_LANES(hn::NegMulAdd(a, b, c));
+    case Fused::product_plus: return TESSERA_CHEAP(hn::MulAdd(a, b, c));
+    case Fused::product_minus: return TESSERA_CHEAP(hn::MulSub(a, b, c));
+    default: return TESSERA_CHEAP(hn::NegMulAdd(a, b, c));
   }
 }
 // clang-format on

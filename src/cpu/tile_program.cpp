@@ -105,6 +105,7 @@ class Lowering {
       if (instruction.kind == Kind::step) choose_step(node, instruction);
       for (const int arg : instruction.args) emit(arg);
     } else if (is_source(instruction.kind)) {
+      lowered_.cost += node.stored != node.type || instruction.kind == Kind::index ? 1 : 0;
       instruction.slot = static_cast<int>(lowered_.sources.size());
       lowered_.sources.push_back({.is_load = instruction.kind == Kind::load, .slot = node.slot});
     }
@@ -166,11 +167,24 @@ class Lowering {
   std::vector<Facts> facts_;
 };
 
+std::unique_ptr<const TileProgram> lower_root(const expr::Program& program) {
+  const std::vector<Node>& nodes = program.nodes();
+  const Node& square = nodes[program.results()[0].node];
+  if (square.prim != Prim::mul || square.args[0] != square.args[1]) return nullptr;
+  const Node& wide = nodes[square.args[0]];
+  if (wide.prim != Prim::cast || wide.type != f64 || nodes[wide.args[0]].type != f32)
+    return nullptr;
+  const int root = wide.args[0];
+  return std::make_unique<TileProgram>(
+      expr::Program({nodes.begin(), nodes.begin() + root + 1}, {{root, f32}}));
+}
+
 }  // namespace
 
 TileProgram::TileProgram(const expr::Program& program)
     : node_count(static_cast<int>(program.nodes().size())) {
   const Lowering lowering(program, *this);
+  if (results.size() == 1) root = lower_root(program);
 }
 
 }  // namespace tessera::cpu

@@ -53,6 +53,8 @@ struct TileProgram {
   std::int64_t body_room = 0;
   // Roughly how many additions an element costs.
   std::int64_t cost = 0;
+  // Where the one result is the square of an f32 that was widened to f64: the program of that f32.
+  std::unique_ptr<const TileProgram> root;
 };
 
 }  // namespace tessera::cpu

@@ -39,6 +39,10 @@ inline Extent choose_tiles(Iteration& walk, std::int64_t elements) {
   return row_tiles(walk, elements);
 }
 
+inline Block first_tile(const Iteration& walk, int operand, const Array& array) {
+  return {array.data(), array.dtype(), walk.stride(operand, 1), walk.stride(operand, 0)};
+}
+
 // Stands on one tile, and moves along any set of dimensions, the innermost fastest.
 class TileCursor {
  public:
@@ -76,15 +80,15 @@ class TileCursor {
   }
 
   std::int64_t offset(int operand) const {
-    std::int64_t sum = 0;
-    for (int dim = 0; dim < walk_.rank(); ++dim) sum += start_[dim] * walk_.stride(operand, dim);
+    std::int64_t sum = start_[0] * walk_.stride(operand, 0);
+    for (int dim = 1; dim < walk_.rank(); ++dim) sum += start_[dim] * walk_.stride(operand, dim);
     return sum;
   }
 
-  // The tile of `array`, which is the iteration's operand `operand`.
-  Block block(int operand, const Array& array) const {
-    return {array.data() + offset(operand) * size_of(array.dtype()), array.dtype(),
-            walk_.stride(operand, 1), walk_.stride(operand, 0)};
+  // This tile of an operand, from the `first_tile` of it.
+  Block block(int operand, const Block& first) const {
+    return {first.data + offset(operand) * size_of(first.dtype), first.dtype, first.row_stride,
+            first.column_stride};
   }
 
   const Iteration& walk() const { return walk_; }

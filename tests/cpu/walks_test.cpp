@@ -186,6 +186,26 @@ TEST_CASE("fold combines along any dimensions, for any strides") {
   check_written(out, [&](int64_t i) { return totals[out.place(i, out.array.shape())]; });
 }
 
+TEST_CASE("squares that are widened first add up without overflow") {
+  const Device device = GENERATE(from_range(devices()));
+  const int seed = GENERATE(range(0, 100));
+  Arbitrary any(seed, device);
+  const Shape shape = any.shape(seed % 10 == 0 ? 700000 : 20000);
+  const Sample x = any.sample(shape, f32);
+  const Sample out = any.sample(any.collapsed(any.collapsed(shape)), f64);
+  CAPTURE(seed, shape, out.array.shape());
+  evaluate({&x.array}, {&x.array}, {}, f32,
+           [](const Exprs& in) -> Exprs { return {in[0] * 0x1p100}; });
+  evaluate_reduced(
+      out.array, Reduce::sum, {&x.array}, {}, f64,
+      [](const Exprs& in) -> Exprs { return {in[0] * in[0]}; }, 0x1p200);
+  std::vector<double> totals(out.storage.size());
+  for (int64_t i = 0, count = shape.numel(); i < count; ++i) {
+    totals[out.place(i, shape)] += x.at(i, shape) * x.at(i, shape);
+  }
+  check_written(out, [&](int64_t i) { return totals[out.place(i, out.array.shape())]; });
+}
+
 TEST_CASE("NaN wins a fold wherever it stands") {
   const Device device = GENERATE(from_range(devices()));
   const int64_t side = GENERATE(3, 13, 150);
