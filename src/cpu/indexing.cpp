@@ -48,15 +48,16 @@ struct Locator {
   // The coordinate along the indexed dimension, or `kNone`.
   int64_t operator()(int64_t offset) const {
     const int64_t index = indices[offset];
-    if (index >= start && index < end) [[likely]]
-      return index == skipped ? kNone : index - start;
+    const std::uint64_t own = static_cast<std::uint64_t>(index) - start;
+    if (own < size && index != skipped) [[likely]]
+      return static_cast<int64_t>(own);
     if (index < 0 || index >= bound) report_out_of_range(index, bound);
     return kNone;
   }
 
   const int64_t* indices;
   int64_t start;
-  int64_t end;
+  std::uint64_t size;
   int64_t bound;
   int64_t skipped;
 };
@@ -71,7 +72,7 @@ struct Sheets {
         across{rows.stride(0, 0), rows.stride(1, 0), rows.stride(2, 0)},
         table_stride(lookup.table.stride(lookup.dim)),
         locate{lookup.index.data<int64_t>(), lookup.start,
-               lookup.start + lookup.table.size(lookup.dim), lookup.bound, skipped} {}
+               static_cast<std::uint64_t>(lookup.table.size(lookup.dim)), lookup.bound, skipped} {}
 
   Position first_of(int64_t sheet) const {
     if (rows.rank() == 1) return {};
@@ -108,27 +109,35 @@ struct Sheets {
   Locator locate;
 };
 
-template <class Bits>
+// Calls `visit(picked, table)` with the offset of each element of a run and that of its partner,
+// or `kNone`. Everything is passed by value, so that no store can be taken to change it.
+template <class Visit>
+void for_each_pair(Position at, Position stride, int64_t count, Locator locate,
+                   int64_t table_stride, Visit visit) {
+  for (; count > 0; --count, at = at.moved(stride, 1)) {
+    const int64_t found = locate(at.index);
+    visit(at.picked, found == kNone ? kNone : at.table + found * table_stride);
+  }
+}
+
+template <class Word>
 void gather_words(const Lookup& lookup) {
-  using Word [[gnu::may_alias]] = Bits;
   const Sheets sheets(lookup, kNone);
-  Word* picked = lookup.picked.data<Bits>();
-  const Word* table = lookup.table.data<Bits>();
+  Word* picked = lookup.picked.data<Word>();
+  const Word* table = lookup.table.data<Word>();
   const bool takes_slices = sheets.takes_slices();
-  const auto run = [=, locate = sheets.locate, table_stride = sheets.table_stride](
-                       Position at, Position stride, int64_t count) {
-    if (takes_slices) {
-      const Word zero = 0;
-      const int64_t found = locate(at.index);
-      copy_run(picked + at.picked, stride.picked,
-               found == kNone ? &zero : table + at.table + found * table_stride,
-               found == kNone ? 0 : stride.table, sizeof(Word), count);
-      return;
+  const auto run = [&](Position at, Position stride, int64_t count) {
+    if (!takes_slices) {
+      return for_each_pair(at, stride, count, sheets.locate, sheets.table_stride,
+                           [picked, table](int64_t to, int64_t from) {
+                             picked[to] = from == kNone ? 0 : table[from];
+                           });
     }
-    for (int64_t i = 0; i < count; ++i, at = at.moved(stride, 1)) {
-      const int64_t found = locate(at.index);
-      picked[at.picked] = found == kNone ? 0 : table[at.table + found * table_stride];
-    }
+    const Word zero = 0;
+    const int64_t found = sheets.locate(at.index);
+    copy_run(picked + at.picked, stride.picked,
+             found == kNone ? &zero : table + at.table + found * sheets.table_stride,
+             found == kNone ? 0 : stride.table, sizeof(Word), count);
   };
 
   const int64_t rows = sheets.rows.count();
@@ -219,14 +228,12 @@ void scatter_add_as(const Lookup& lookup, int64_t skipped) {
     return copy(lookup.table, sums);
   }
 
-  const auto run = [picked = lookup.picked.data<Summed<T>>(),
-                    table = lookup.table.data<Summed<T>>(), locate = sheets.locate,
-                    table_stride = sheets.table_stride](Position at, Position stride,
-                                                        int64_t count) {
-    for (int64_t i = 0; i < count; ++i, at = at.moved(stride, 1)) {
-      const int64_t found = locate(at.index);
-      if (found != kNone) table[at.table + found * table_stride] += picked[at.picked];
-    }
+  const auto add = [picked = lookup.picked.data<Summed<T>>(),
+                    table = lookup.table.data<Summed<T>>()](int64_t from, int64_t to) {
+    if (to != kNone) table[to] += picked[from];
+  };
+  const auto run = [&](Position at, Position stride, int64_t count) {
+    for_each_pair(at, stride, count, sheets.locate, sheets.table_stride, add);
   };
   parallel_for(sheets.rows.count(), grain_for(sheets.length), [&](int64_t begin, int64_t end) {
     sheets.for_each_run(begin, end, 0, sheets.length, run);

@@ -15,7 +15,7 @@ namespace {
 using kernels::Scan;
 using std::int64_t;
 
-constexpr int64_t kTile = 512;
+constexpr int64_t kTile = 1024;
 constexpr int64_t kLongestShortRow = 16;
 // The operands of the walk over rows.
 constexpr int kOut = 0, kIn = 1, kCarry = 2;
@@ -87,7 +87,7 @@ template <class T>
 void scan_across(const Scan& scan, const Iteration& rows, int64_t begin, int64_t end) {
   const int64_t length = scan.out.size(scan.dim);
   // Rows that lie apart are visited again for each position, so fewer are taken at a time.
-  const int64_t strip = rows.stride(kOut, 0) == 1 ? kTile : kTile / 4;
+  const int64_t strip = rows.stride(kOut, 0) == 1 ? kTile : kTile / 8;
   alignas(64) T sums[kTile];
   alignas(64) T tile[kTile];
   for (int64_t row = begin, count = 0; row < end; row += count) {

@@ -98,6 +98,7 @@ class RowSelector {
       const T* values = reader.view(offset_, first, count, tile_);
       int64_t i = 0;
       for (; block == kBlock && i + kBlock <= count; i += kBlock, peak += kWidth) {
+        reader.prefetch(offset_, first + i + kTile, kBlock);
         store(reader.template greatest_keys<kVectorsInBlock>(values + i), peak);
       }
       for (; i < count; i += block, peak += kWidth) {
@@ -155,22 +156,31 @@ class RowSelector {
   alignas(64) T tile_[kTile];
 };
 
-// Puts a vector of keys in their places in sorted lists that lie `stride` apart, one in each lane,
-// and drops what stood at `last`. `enters` marks the lanes whose key beats that.
+// One place in as many sorted lists as a vector has lanes.
+template <class Key>
+struct alignas(sizeof(Key) * kLanes<Key>) Place {
+  Key keys[kLanes<Key>];
+  Key positions[kLanes<Key>];
+};
+
+// Puts each lane's key in its list, and drops what stood at `last`. `enters` marks the lanes whose
+// key beats that.
 template <class Key, class Mask>
-HWY_INLINE void insert(Key* keys, Key* positions, int64_t stride, int64_t last, Mask enters,
-                       Vec<Key> key, Vec<Key> position) {
-  for (int64_t at = last * stride; at > 0; at -= stride) {
-    const auto before = load(keys + at - stride);
-    const auto passes = key > before;
-    store(hn::IfThenElse(passes, before, hn::IfThenElse(enters, key, load(keys + at))), keys + at);
-    store(hn::IfThenElse(passes, load(positions + at - stride),
-                         hn::IfThenElse(enters, position, load(positions + at))),
-          positions + at);
-    enters = passes;
+HWY_INLINE void insert(Place<Key>* lists, int64_t last, Mask enters, Vec<Key> key,
+                       Vec<Key> position) {
+  auto keys = hn::IfThenElse(enters, key, load(lists[last].keys));
+  auto positions = hn::IfThenElse(enters, position, load(lists[last].positions));
+  for (int64_t at = last; at > 0; --at) {
+    const auto keys_before = load(lists[at - 1].keys);
+    const auto positions_before = load(lists[at - 1].positions);
+    const auto passes = key > keys_before;
+    store(hn::IfThenElse(passes, keys_before, keys), lists[at].keys);
+    store(hn::IfThenElse(passes, positions_before, positions), lists[at].positions);
+    keys = hn::IfThenElse(passes, key, keys_before);
+    positions = hn::IfThenElse(passes, position, positions_before);
   }
-  store(hn::IfThenElse(enters, key, load(keys)), keys);
-  store(hn::IfThenElse(enters, position, load(positions)), positions);
+  store(keys, lists[0].keys);
+  store(positions, lists[0].positions);
 }
 
 // Selects from rows [begin, end), a row in each lane.
@@ -178,6 +188,7 @@ template <class T>
 void select_across(const Selection& selection, const Iteration& rows, int64_t begin, int64_t end) {
   using Key = KeyOf<T>;
   constexpr int64_t kWidth = kLanes<Key>;
+  constexpr int64_t kListsInCache = 4096;
   const Array& in = selection.in;
   const Array& indices = selection.indices;
   const int64_t k = indices.size(selection.dim);
@@ -185,11 +196,9 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
   const int64_t step = in.stride(selection.dim);
   const KeyReader<T> reader(in, rows.stride(0, 0), selection.order);
   // Rows that lie apart are read again for each position, so fewer are taken at a time.
-  const int64_t strip = rows.stride(0, 0) > step ? kTile / 8 : kTile;
-  const int64_t strip_room = (std::min(strip, end - begin) + kWidth - 1) / kWidth * kWidth;
-  std::vector<Key> lists(2 * k * strip_room);
-  Key* keys = lists.data();
-  Key* positions = keys + k * strip_room;
+  const int64_t strip = std::min(rows.stride(0, 0) > step ? kTile / 8 : kTile,
+                                 (kListsInCache / k + kWidth - 1) / kWidth * kWidth);
+  std::vector<Place<Key>> places(k * ((std::min(strip, end - begin) + kWidth - 1) / kWidth));
   alignas(64) T tile[kTile];
 
   for (int64_t row = begin, count = 0; row < end; row += count) {
@@ -197,22 +206,52 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
     const int64_t first = rows.offset(0, row);
     for (int64_t i = 0; i < length; ++i) {
       const T* values = reader.view(first + i * step, 0, count, tile);
+      reader.prefetch(first + (i + 1 + kTile / count) * step, 0, count);
       const auto position = splat(static_cast<Key>(i));
       const int64_t last = std::min(i, k - 1);
-      for (int64_t j = 0; j < count; j += kWidth) {
+      Place<Key>* lists = places.data();
+      for (int64_t j = 0; j < count; j += kWidth, lists += k) {
         const auto key = reader.keys(values + j, count - j);
-        const auto enters = i < k ? key == key : key > load(keys + last * strip_room + j);
-        if (k > 1 && hn::AllFalse(Tag<Key>(), enters)) continue;
-        insert(keys + j, positions + j, strip_room, last, enters, key, position);
+        const auto enters = i < k ? key == key : key > load(lists[last].keys);
+        if (k == 1 || !hn::AllFalse(Tag<Key>(), enters)) insert(lists, last, enters, key, position);
       }
     }
+    const int64_t stride = rows.stride(1, 0);
+    const int64_t start = selection.start;
     for (int64_t i = 0; i < k; ++i) {
       int64_t* out =
           indices.data<int64_t>() + rows.offset(1, row) + i * indices.stride(selection.dim);
-      const int64_t stride = rows.stride(1, 0);
-      const int64_t start = selection.start;
-      for (int64_t j = 0; j < count; ++j) out[j * stride] = start + positions[i * strip_room + j];
+      for (int64_t j = 0; j < count; j += kWidth) {
+        const Key* positions = places[j / kWidth * k + i].positions;
+        for (int64_t lane = 0; lane < std::min(kWidth, count - j); ++lane) {
+          out[(j + lane) * stride] = start + positions[lane];
+        }
+      }
     }
+  }
+}
+
+// Selects one element from each of rows [begin, end), which fit in a tile.
+template <class T>
+void select_one_of_few(const Selection& selection, const Iteration& rows, int64_t begin,
+                       int64_t end) {
+  using Key = KeyOf<T>;
+  const int64_t length = selection.in.size(selection.dim);
+  const KeyReader<T> reader(selection.in, selection.in.stride(selection.dim), selection.order);
+  int64_t* const out = selection.indices.data<int64_t>();
+  alignas(64) T tile[kTile];
+  for (int64_t row = begin; row < end; ++row) {
+    const T* values = reader.view(rows.offset(0, row), 0, length, tile);
+    auto keys = reader.keys(values, length);
+    auto starts = splat<Key>(0);
+    for (int64_t i = kLanes<Key>; i < length; i += kLanes<Key>) {
+      const auto next = reader.keys(values + i, length - i);
+      starts = hn::IfThenElse(next > keys, splat<Key>(i), starts);
+      keys = hn::Max(keys, next);
+    }
+    const auto positions = hn::IfThenElse(keys == hn::MaxOfLanes(Tag<Key>(), keys),
+                                          starts + hn::Iota(Tag<Key>(), 0), splat<Key>(kTile));
+    out[rows.offset(1, row)] = selection.start + hn::GetLane(hn::MinOfLanes(Tag<Key>(), positions));
   }
 }
 
@@ -230,17 +269,23 @@ template <class T>
 void select_as(const Selection& selection) {
   using Key = KeyOf<T>;
   constexpr int64_t kLongestList = 64;
-  constexpr int64_t kLongestShortRow = 24;
   const Iteration rows = Iteration::over_rows({&selection.in, &selection.indices}, selection.dim);
   const int64_t length = selection.in.size(selection.dim);
   const int64_t k = selection.indices.size(selection.dim);
 
+  const int64_t longest_short_row = k == 1 ? 8 : 64;
   const bool rows_interleave = rows.stride(0, 0) < selection.in.stride(selection.dim);
   if (2 * rows.size(0) > kLanes<Key> && k <= kLongestList &&
-      (rows_interleave ? length <= std::numeric_limits<Key>::max() : length <= kLongestShortRow)) {
+      (rows_interleave ? length <= std::numeric_limits<Key>::max() : length <= longest_short_row)) {
     return parallel_for(rows.count(), std::max(grain_for(length), kLanes<Key>),
                         [&](int64_t begin, int64_t end)
                             HWY_ATTR { select_across<T>(selection, rows, begin, end); });
+  }
+
+  if (k == 1 && length <= kTile) {
+    return parallel_for(rows.count(), grain_for(length), [&](int64_t begin, int64_t end) HWY_ATTR {
+      select_one_of_few<T>(selection, rows, begin, end);
+    });
   }
 
   // Threads share each of a few long rows. The answer is exact, so it cannot depend on how.

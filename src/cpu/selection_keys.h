@@ -48,6 +48,13 @@ class KeyReader {
                     count);
   }
 
+  // Asks for a dense run ahead of its use. It may lie past the array's end.
+  HWY_INLINE void prefetch(std::int64_t offset, std::int64_t first, std::int64_t count) const {
+    if (stride_ != 1) return;
+    const std::byte* run = data_ + (offset + first) * size_of(dtype_);
+    for (std::int64_t i = 0; i < count * size_of(dtype_); i += 64) hwy::Prefetch(run + i);
+  }
+
   // Lanes from `count` on get the lowest key.
   HWY_INLINE Vec<Key> keys(const T* values, std::int64_t count) const {
     if (count >= kLanes<T>) [[likely]]
