@@ -71,6 +71,8 @@ class Arguments {
   void check() const;
   // Adds everything that a plan may depend on.
   void append_key(SmallVector<std::uint64_t, 32>& key) const;
+  // Folds in the values that the key leaves out.
+  std::uint64_t hash_numbers(std::uint64_t hash) const;
 
  private:
   enum class Kind : std::uint8_t { null, tensors, numbers, text, body };

@@ -94,6 +94,11 @@ std::int64_t Scanner::integer(std::int64_t lowest, std::int64_t highest) {
 
 double Scanner::real() { return number<double>("a number"); }
 
+std::string_view Scanner::number_as_written() {
+  real();
+  return text_.substr(token_start_, position_ - token_start_);
+}
+
 std::string_view Scanner::until(char end) {
   const std::size_t found = text_.find(end, position_);
   if (found == std::string_view::npos) refuse(fmt::format("expected a closing {}", end));

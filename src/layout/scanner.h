@@ -28,6 +28,7 @@ class Scanner {
   std::int64_t integer(std::int64_t lowest, std::int64_t highest);
   // Also `inf` and `-inf`.
   double real();
+  std::string_view number_as_written();
   // All up to the next `end`, which is consumed too.
   std::string_view until(char end);
 

@@ -58,6 +58,16 @@ Spec make_accumulating_spec(const Shape& shape, DType dtype, const Layout& layou
   return build(shape, dtype, rounds ? accumulator_of(dtype) : dtype, layout, device);
 }
 
+Spec with_device(const TensorSpec& spec, Device device) {
+  const Layout& from = spec.layout;
+  Layout layout = from.has_mesh() ? Layout(from.mesh().to(device), from.placements()) : from;
+  for (const Split& split : from.splits()) {
+    layout = layout.with_order(split.dim, split.axes)
+                 .with_cuts(split.dim, from.cuts(spec.shape, split.dim));
+  }
+  return build(spec.shape, spec.dtype, spec.held, layout, device);
+}
+
 Spec with_layout(const TensorSpec& spec, const Layout& layout) {
   return build(spec.shape, spec.dtype, layout.pending() ? spec.held : spec.dtype, layout,
                spec.device);

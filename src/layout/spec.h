@@ -40,6 +40,9 @@ Spec make_accumulating_spec(const Shape& shape, DType dtype, const Layout& layou
 // The same tensor under another layout. Parts stay wide for as long as some are pending.
 Spec with_layout(const TensorSpec& spec, const Layout& layout);
 
+// The same tensor on another device, with its mesh.
+Spec with_device(const TensorSpec& spec, Device device);
+
 inline bool same_spec(const Spec& a, const Spec& b) {
   return a == b || (a->hash == b->hash && *a == *b);
 }

@@ -1,0 +1,261 @@
+#include "strategies/expansion.h"
+
+namespace tessera {
+namespace {
+
+using Cuts = std::vector<std::int64_t>;
+
+// A factor that some axes split.
+struct SplitFactor {
+  const Factor* factor;
+  std::vector<int> axes;  // Outermost first.
+  Cuts cuts = {};
+
+  std::int64_t longest_piece() const {
+    std::int64_t longest = 0;
+    for (std::size_t i = 1; i < cuts.size(); ++i)
+      longest = std::max(longest, cuts[i] - cuts[i - 1]);
+    return longest;
+  }
+};
+
+Cuts default_cuts(const Mesh& mesh, const std::vector<int>& axes, std::int64_t size) {
+  std::vector<Placement> placements(mesh.ndim());
+  for (const int axis : axes) placements[axis] = Shard(0);
+  return Layout(mesh, std::move(placements)).with_order(0, axes).cuts({size}, 0);
+}
+
+// Takes the order and the cuts from the largest input that these axes split already, so that it
+// need not move. Inputs that are pieces of the factor, as in `cat`, add their cuts up instead.
+void choose_cuts(SplitFactor& split, const Mesh& mesh, const std::vector<Spec>& held) {
+  const Factor& factor = *split.factor;
+  const auto split_alike = [&](const Factor::Member& member) -> const Split* {
+    const Split* now = held[member.tensor]->layout.split_of(member.dim);
+    const bool is_alike =
+        now != nullptr && std::is_permutation(now->axes.begin(), now->axes.end(),
+                                              split.axes.begin(), split.axes.end());
+    return is_alike ? now : nullptr;
+  };
+  const auto spans_factor = [&](const Factor::Member& member) {
+    return member.mapping.offset == 0 && member.mapping.step == 1 &&
+           held[member.tensor]->shape[member.dim] == factor.size * member.mapping.scale;
+  };
+  const Factor::Member* model = nullptr;
+  for (const Factor::Member& member : factor.inputs) {
+    if (split_alike(member) == nullptr) continue;
+    if (model == nullptr || std::pair(spans_factor(member), held[member.tensor]->numel()) >
+                                std::pair(spans_factor(*model), held[model->tensor]->numel())) {
+      model = &member;
+    }
+  }
+  if (model != nullptr) split.axes = split_alike(*model)->axes;
+  if (model != nullptr && spans_factor(*model)) {
+    const TensorSpec& input = *held[model->tensor];
+    const std::int64_t scale = std::max<std::int64_t>(model->mapping.scale, 1);
+    split.cuts = input.layout.cuts(input.shape, model->dim);
+    for (std::int64_t& cut : split.cuts) cut = (cut + scale / 2) / scale;
+    split.cuts.back() = factor.size;
+    return;
+  }
+  split.cuts = default_cuts(mesh, split.axes, factor.size);
+  if (model == nullptr) return;
+  Cuts sums(split.cuts.size());
+  for (const Factor::Member& member : factor.inputs) {
+    const TensorSpec& input = *held[member.tensor];
+    const Cuts own = split_alike(member) != nullptr
+                         ? input.layout.cuts(input.shape, member.dim)
+                         : default_cuts(mesh, split.axes, input.shape[member.dim]);
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += own[i];
+  }
+  if (sums.back() == factor.size) split.cuts = std::move(sums);
+}
+
+// One tensor's layout while the axes are filled in.
+class Draft {
+ public:
+  explicit Draft(const Mesh& mesh) : placements_(mesh.ndim()) {}
+
+  void shard(const SplitFactor& split, const Factor::Member& member) {
+    for (const auto& other : sharded_) has_clash_ |= other.second->dim == member.dim;
+    sharded_.emplace_back(&split, &member);
+    for (const int axis : split.axes) placements_[axis] = Shard(member.dim);
+  }
+
+  // Has no effect on an axis that shards it.
+  void leave_pending(int axis, const Placement& pending) {
+    if (placements_[axis].is_shard()) return;
+    for (const Placement& other : placements_) has_clash_ |= other.is_pending() && other != pending;
+    placements_[axis] = pending;
+  }
+
+  bool has_clash() const { return has_clash_; }
+
+  // The share of the tensor on the rank that holds most.
+  double largest_share() const {
+    double share = 1;
+    for (const auto& [split, member] : sharded_) {
+      share *=
+          double(split->longest_piece()) / double(std::max<std::int64_t>(split->factor->size, 1));
+    }
+    return share;
+  }
+
+  Layout finish(const Mesh& mesh, const Shape& shape) const {
+    Layout layout(mesh, placements_);
+    for (const auto& [split, member] : sharded_) {
+      const auto [scale, offset, step] = member->mapping;
+      Cuts cuts = split->cuts;
+      for (std::int64_t& cut : cuts) {
+        const std::int64_t before = std::max<std::int64_t>(cut * scale - offset, 0);
+        cut = std::min(before == 0 ? 0 : (before - 1) / step + 1, shape[member->dim]);
+      }
+      if (split->axes.size() > 1) layout = layout.with_order(member->dim, split->axes);
+      layout = layout.with_cuts(member->dim, std::move(cuts));
+    }
+    return layout;
+  }
+
+ private:
+  std::vector<Placement> placements_;
+  std::vector<std::pair<const SplitFactor*, const Factor::Member*>> sharded_;
+  bool has_clash_ = false;
+};
+
+class Expansion {
+ public:
+  Expansion(const Rule& rule, const Mesh& mesh, const std::vector<Spec>& held,
+            const std::vector<AxisChoice>& choices)
+      : rule_(rule),
+        mesh_(mesh),
+        held_(held),
+        inputs_(held.size(), Draft(mesh)),
+        outputs_(rule.outputs.size(), Draft(mesh)) {
+    shard_factors(choices);
+    for (int axis = 0; axis < mesh.ndim(); ++axis) apply_choice(axis, choices[axis]);
+  }
+
+  std::optional<Candidate> finish() {
+    const auto clashes = [](const Draft& draft) { return draft.has_clash(); };
+    if (std::any_of(inputs_.begin(), inputs_.end(), clashes) ||
+        std::any_of(outputs_.begin(), outputs_.end(), clashes)) {
+      return std::nullopt;
+    }
+    for (int operand = 0; operand < std::ssize(held_); ++operand) finish_input(operand);
+    for (int index = 0; index < std::ssize(outputs_); ++index) finish_output(index);
+    for (int stage = 0; stage < kMergeStages; ++stage) price_merge(stage);
+    double flops = rule_.flops;
+    for (const SplitFactor& split : splits_) {
+      flops *=
+          double(split.longest_piece()) / double(std::max<std::int64_t>(split.factor->size, 1));
+    }
+    candidate_.compute_seconds = estimate_compute(mesh_.device(), flops, bytes_touched_);
+    return std::move(candidate_);
+  }
+
+ private:
+  SplitFactor* find_split(const Factor* factor) {
+    const auto found = std::find_if(splits_.begin(), splits_.end(), [&](const SplitFactor& split) {
+      return split.factor == factor;
+    });
+    return found == splits_.end() ? nullptr : &*found;
+  }
+
+  void shard_factors(const std::vector<AxisChoice>& choices) {
+    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+      const Factor* factor = choices[axis].factor;
+      if (factor == nullptr) continue;
+      if (find_split(factor) == nullptr) splits_.push_back({factor, {}});
+      find_split(factor)->axes.push_back(axis);
+    }
+    for (SplitFactor& split : splits_) {
+      choose_cuts(split, mesh_, held_);
+      for (const auto& member : split.factor->inputs) inputs_[member.tensor].shard(split, member);
+      for (const auto& member : split.factor->outputs) outputs_[member.tensor].shard(split, member);
+    }
+  }
+
+  void leave_pending(int axis, const Placement& pending, const std::vector<int>& operands) {
+    for (const int operand : operands) inputs_[operand].leave_pending(axis, pending);
+    for (Draft& output : outputs_) output.leave_pending(axis, pending);
+  }
+
+  void apply_choice(int axis, const AxisChoice& choice) {
+    if (const Factor* factor = choice.factor) {
+      candidate_.choices.push_back("split " + factor->name);
+      if (factor->leaves) leave_pending(axis, *factor->leaves, factor->addends);
+      candidate_.new_pending += factor->leaves ? 1 : 0;
+      if (factor->stage && mesh_.size(axis) > 1)
+        candidate_.merge_axes[*factor->stage] |= AxisSet{1} << axis;
+    } else if (choice.passage != nullptr) {
+      candidate_.choices.push_back("keep " + to_string(choice.passage->pending));
+      leave_pending(axis, choice.passage->pending, choice.passage->operands);
+    } else {
+      candidate_.choices.emplace_back("replicate");
+    }
+  }
+
+  void finish_input(int operand) {
+    const Spec& now = held_[operand];
+    Spec wanted = with_layout(*now, inputs_[operand].finish(mesh_, now->shape));
+    if (same_spec(now, wanted)) wanted = now;
+    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+      candidate_.changes +=
+          now->layout.placements()[axis] != wanted->layout.placements()[axis] ? 1 : 0;
+    }
+    if (rule_.args.parameter_of(operand).type != ParameterType::like) {
+      if (wanted != now) candidate_.moves += estimate_redistribution(*now, *wanted);
+      touch(*wanted, inputs_[operand]);
+    } else if (wanted != now) {
+      candidate_.afterwards += estimate_redistribution(*wanted, *now);
+    }
+    candidate_.inputs.push_back(std::move(wanted));
+    // The inputs travel together.
+    candidate_.moves.collectives = std::min(candidate_.moves.collectives, 1);
+  }
+
+  void finish_output(int index) {
+    const Rule::Output& output = rule_.outputs[index];
+    const Layout layout = outputs_[index].finish(mesh_, output.shape);
+    const TensorSpec& first = *candidate_.inputs[0];
+    const bool stays_narrow = rule_.args.schema().is_view() && first.held == first.dtype;
+    Spec spec = stays_narrow ? make_spec(output.shape, output.dtype, layout)
+                             : make_accumulating_spec(output.shape, output.dtype, layout);
+    touch(*spec, outputs_[index]);
+    candidate_.outputs.push_back(std::move(spec));
+  }
+
+  void touch(const TensorSpec& spec, const Draft& draft) {
+    bytes_touched_ += double(spec.numel() * size_of(spec.dtype)) * draft.largest_share();
+  }
+
+  void price_merge(int stage) {
+    if (candidate_.merge_axes[stage] == 0) return;
+    std::int64_t rows = 1;
+    std::int64_t bytes_per_row = 0;
+    for (const Factor& factor : rule_.all_factors) {
+      if (factor.stage == stage) bytes_per_row = std::max(bytes_per_row, factor.summary_bytes);
+      if (factor.stage && *factor.stage <= stage) continue;
+      const SplitFactor* split = find_split(&factor);
+      rows *= split != nullptr ? split->longest_piece() : factor.size;
+    }
+    candidate_.merges += estimate_merge(mesh_, candidate_.merge_axes[stage], rows * bytes_per_row);
+  }
+
+  const Rule& rule_;
+  const Mesh& mesh_;
+  const std::vector<Spec>& held_;
+  std::vector<SplitFactor> splits_;
+  std::vector<Draft> inputs_;
+  std::vector<Draft> outputs_;
+  Candidate candidate_;
+  double bytes_touched_ = 0;
+};
+
+}  // namespace
+
+std::optional<Candidate> expand(const Rule& rule, const Mesh& mesh, const std::vector<Spec>& held,
+                                const std::vector<AxisChoice>& choices) {
+  return Expansion(rule, mesh, held, choices).finish();
+}
+
+}  // namespace tessera
