@@ -10,7 +10,7 @@ namespace tessera {
 class Backward final : public Node {
  public:
   // Saves what the gradient will read, and gives the floating results their history.
-  static void record(const Call& call, const Tensors& used, std::shared_ptr<const Plan> plan,
+  static void record(const Call& call, const Inputs& inputs, std::shared_ptr<const Plan> plan,
                      const Tensors& results);
 
   Backward(const Call& call, std::shared_ptr<const Plan> plan);
@@ -41,6 +41,9 @@ class Backward final : public Node {
   const Arguments& arguments() const { return args_; }
   const Plan& plan() const { return *plan_; }
 
+  // Copies what it saved from `storage`, which the op's own result is about to overwrite.
+  void rescue_from(const Storage& storage);
+
   Tensors apply(Tensors& gradients) override;
 
  private:
@@ -51,7 +54,7 @@ class Backward final : public Node {
     std::uint64_t version = 0;
   };
 
-  void save(int position, const Tensor& given, const Tensor& used);
+  void save(int position, const TensorImpl& given, const TensorImpl& used);
   int position_of(std::string_view name) const;
 
   const Op& op_;

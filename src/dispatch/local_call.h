@@ -43,6 +43,7 @@ class LocalCall {
   // This rank's position in that stack.
   int gathered_position(int stage = 0) const;
 
+  const Plan& plan() const { return plan_; }
   // What `make` returned the first time that this plan ran, as a `std::shared_ptr<const T>`.
   template <class T, class Make>
   const T& prepared(const Make& make) const {

@@ -21,7 +21,10 @@ Tensor resolved_copy(const Tensor& tensor);
 // `tensor` without pending reductions. The copy stays with it until the next write.
 Tensor resolve(const Tensor& tensor);
 
-// `tensor` in another dtype, resolved first unless its parts can carry over exactly.
+// Resolves the base of a pending view if that is no larger, and returns whether it did.
+bool resolve_base(const Tensor& view);
+
+// `tensor` in another dtype. A pending sum stays pending from one floating dtype to another.
 Tensor convert(const Tensor& tensor, DType dtype);
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <tessera/arguments.h>
 
+#include <atomic>
 #include <functional>
 #include <span>
 
@@ -77,11 +78,11 @@ struct Implementation {
   Tensors (*composite)(const Call&) = nullptr;
 
   // Written with ordinary ops on global tensors. Without one the results have no gradient.
-  void (*gradient)(const Arguments&, Backward&) = nullptr;
+  std::function<void(const Arguments&, Backward&)> gradient = {};
   // The arguments and results that it reads, by name,
   std::vector<std::string_view> saves = {};
   // or decided call by call.
-  bool (*saves_operand)(const Backward&, int operand) = nullptr;
+  std::function<bool(const Backward&, int operand)> saves_operand = {};
   // The gradient only moves elements, so pending sums may pass through it to be reduced once.
   bool gradient_passes_pending = false;
 
@@ -115,7 +116,7 @@ class Op {
  private:
   std::string name_;
   // Found on first use, since the two halves load in any order.
-  mutable const Declaration* declaration_ = nullptr;
+  mutable std::atomic<const Declaration*> declaration_ = nullptr;
 };
 
 // Called while the library loads: `const Op& kSoftmax = implement("softmax", {.kernel = ...});`

@@ -8,6 +8,7 @@
 namespace tessera {
 
 struct Call;
+struct TensorImpl;
 
 // The chosen candidate, with all that this rank can work out before it sees the data.
 struct Plan {
@@ -29,8 +30,11 @@ struct Plan {
   mutable std::shared_ptr<const void> prepared;
 };
 
+// The tensors that a call reads: its operands, or the resolved copies that stand in for them.
+using Inputs = SmallVector<TensorImpl*, 8>;
+
 // From this thread's bounded cache, or new.
-std::shared_ptr<const Plan> find_plan(const Call& call);
+std::shared_ptr<const Plan> find_plan(const Call& call, const Inputs& inputs);
 
 // While it lives, `choose` picks the candidate of each op on this thread, and nothing is cached.
 // It serves those who explain or test plans.

@@ -24,7 +24,9 @@ struct Edge {
 struct TensorImpl {
   TensorImpl(Spec spec, Array local, std::uint64_t lineage)
       : spec(std::move(spec)), local(std::move(local)), lineage(lineage) {}
-  ~TensorImpl();
+  ~TensorImpl() {
+    if (view) release_bases();
+  }
 
   std::uint64_t version() const { return local.storage()->version; }
 
@@ -52,14 +54,17 @@ struct TensorImpl {
     resolved = {};
     content_hash.reset();
   }
+
+ private:
+  void release_bases();
 };
 
 inline Tensor make_tensor(Spec spec, Array local, std::uint64_t lineage) {
   return Tensor(std::make_shared<TensorImpl>(std::move(spec), std::move(local), lineage));
 }
 
-// Uninitialised.
-Tensor allocate_tensor(Spec spec, std::uint64_t lineage);
+// Uninitialised, with its dimensions in the order of `strides` if there are any.
+Tensor allocate_tensor(Spec spec, std::uint64_t lineage, const Dims& strides = {});
 
 // A tensor without values, for a `Like` parameter.
 inline Tensor like(Spec spec) { return make_tensor(std::move(spec), {}, 0); }

@@ -1,0 +1,42 @@
+#include "src/dispatch/local_call.h"
+
+namespace tessera {
+
+const Array& LocalCall::input(std::string_view name) const {
+  static const Array none;
+  const int operand = args_.operand(name);
+  return operand < 0 ? none : *inputs_[operand];
+}
+
+Array LocalCall::merge(const Array& summary, const Combine& combine, int stage) const {
+  if (!merges(stage)) return summary;
+  return merge_summaries(*plan_.mesh, plan_.chosen.merge_axes[stage], summary, lineage_, combine);
+}
+
+Array LocalCall::gather(const Array& summary, int stage) const {
+  if (!merges(stage)) return summary.unsqueeze(0);
+  return gather_summaries(*plan_.mesh, plan_.chosen.merge_axes[stage], summary, lineage_);
+}
+
+std::vector<int> LocalCall::group(int stage) const {
+  if (!merges(stage)) return {rank()};
+  const Mesh& mesh = *plan_.mesh;
+  std::vector<std::string> names;
+  for (int axis = 0; axis < mesh.ndim(); ++axis) {
+    if ((plan_.chosen.merge_axes[stage] >> axis & 1) != 0) names.push_back(mesh.axes()[axis].name);
+  }
+  return mesh.sub(names).ranks();
+}
+
+std::vector<Box> LocalCall::gathered_boxes(std::string_view name, int stage) const {
+  std::vector<Box> boxes;
+  for (const int member : group(stage)) boxes.push_back(spec(name).box(member));
+  return boxes;
+}
+
+int LocalCall::gathered_position(int stage) const {
+  const std::vector<int> members = group(stage);
+  return static_cast<int>(std::find(members.begin(), members.end(), rank()) - members.begin());
+}
+
+}  // namespace tessera

@@ -1,0 +1,99 @@
+#include "src/dispatch/plan.h"
+
+#include <unordered_map>
+
+#include "src/dispatch/op.h"
+#include "src/layout/hash.h"
+
+namespace tessera {
+namespace {
+
+constexpr std::size_t kPlansPerGeneration = 4096;
+
+// Two generations: a full one becomes the old one, from which plans still in use move back.
+struct PlanCache {
+  using Plans = std::unordered_map<std::uint64_t, std::shared_ptr<const Plan>>;
+
+  Plans young;
+  Plans old;
+  std::uint64_t cost_version = 0;
+  const PlanChooser::Choose* chooser = nullptr;
+};
+
+[[gnu::tls_model("initial-exec")]] thread_local PlanCache cache;
+
+bool matches(const Plan& plan, const decltype(Plan::key)& key, const Inputs& inputs) {
+  if (plan.key != key) return false;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!same_spec(plan.given[i], inputs[i]->spec)) return false;
+  }
+  return true;
+}
+
+std::shared_ptr<const Plan> make_plan(const Call& call, const Inputs& inputs,
+                                      const decltype(Plan::key)& key, std::uint64_t hash) {
+  auto plan = std::make_shared<Plan>();
+  plan->key = key;
+  plan->hash = hash;
+  for (const TensorImpl* input : inputs) plan->given.push_back(input->spec);
+  Rule rule = call.op.declaration().apply(call.args, plan->given);
+  plan->chosen =
+      cache.chooser != nullptr ? (*cache.chooser)(rule) : std::move(rank_candidates(rule)[0]);
+
+  const TensorSpec& first = *plan->chosen.inputs[0];
+  plan->mesh = first.layout.has_mesh() ? &first.layout.mesh() : nullptr;
+  plan->is_member = first.is_member(rank());
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const Spec& wanted = plan->chosen.inputs[i];
+    Spec given = plan->given[i];
+    if (plan->mesh != nullptr && !given->layout.has_mesh())
+      given = with_layout(*given, Layout::replicated(*plan->mesh));
+    const bool is_like = call.args.parameter_of(i).type == ParameterType::like;
+    const bool moves = !is_like && !same_spec(given, wanted) && plan->is_member;
+    plan->is_like.push_back(is_like);
+    plan->routes.push_back(moves ? find_route(given, wanted) : nullptr);
+    plan->moves_inputs |= moves;
+    plan->input_boxes.push_back(wanted->box(rank()));
+  }
+  for (std::size_t i = 0; i < rule.outputs.size(); ++i) {
+    Spec& output = plan->chosen.outputs[i];
+    // Sharing an input's spec lets the next op compare addresses alone.
+    if (same_spec(output, plan->given[0])) output = plan->given[0];
+    plan->output_boxes.push_back(output->box(rank()));
+    plan->ordered_like.push_back(rule.outputs[i].ordered_like);
+  }
+  return plan;
+}
+
+}  // namespace
+
+std::shared_ptr<const Plan> find_plan(const Call& call, const Inputs& inputs) {
+  decltype(Plan::key) key;
+  call.args.append_key(key);
+  for (const TensorImpl* input : inputs) key.push_back(input->spec->hash);
+  const std::uint64_t hash = mix_all(0, key);
+  PlanCache& plans = cache;
+  if (plans.chooser != nullptr) return make_plan(call, inputs, key, hash);
+
+  if (const std::uint64_t version = cost_model_version(); version != plans.cost_version) {
+    plans = {{}, {}, version};
+  }
+  if (const auto found = plans.young.find(hash);
+      found != plans.young.end() && matches(*found->second, key, inputs)) {
+    return found->second;
+  }
+  const auto found = plans.old.find(hash);
+  std::shared_ptr<const Plan> plan =
+      found != plans.old.end() && matches(*found->second, key, inputs)
+          ? found->second
+          : make_plan(call, inputs, key, hash);
+  if (plans.young.size() >= kPlansPerGeneration) plans.old = std::exchange(plans.young, {});
+  return plans.young[hash] = std::move(plan);
+}
+
+PlanChooser::PlanChooser(Choose choose)
+    : choose_(std::move(choose)), outer_(std::exchange(cache.chooser, &choose_)) {}
+
+PlanChooser::~PlanChooser() { cache.chooser = outer_; }
+
+}  // namespace tessera

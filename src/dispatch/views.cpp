@@ -1,0 +1,107 @@
+#include "src/dispatch/views.h"
+
+#include <tessera/autograd.h>
+
+#include "src/dispatch/node.h"
+#include "src/layout/hash.h"
+
+namespace tessera {
+namespace {
+
+using Link = ViewOrigin::Link;
+
+Box whole_box(const Shape& shape) { return {Dims(shape.size()), shape}; }
+
+}  // namespace
+
+Tensor ViewStep::replay(const Tensor& base) const {
+  Call call(*op);
+  call.args = *args;
+  call.operands.push_back(base);
+  return dispatch(call)[output];
+}
+
+Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage) {
+  const Implementation& op = call.op.implementation;
+  const Tensor& parent = call.operands[0];
+  const TensorImpl& base = parent.impl();
+  const TensorSpec& from = *base.spec;
+  const Array whole = Array::without_data(from.shape, strides_of(base), from.dtype, from.device);
+  const Box all = whole_box(from.shape);
+  const bool reduces = plan.chosen.new_pending > 0;
+  const bool follows_source = base.view && base.view->parent.defined();
+  const Storage* source = follows_source ? base.view->source : base.local.storage().get();
+  const auto args = std::make_shared<const Arguments>(call.args);
+
+  Tensors results;
+  for (const Spec& spec : plan.chosen.outputs) {
+    const int index = static_cast<int>(results.size());
+    const std::optional<Array> on_one_rank =
+        op.view(call.args, {whole, from.shape, all, whole_box(spec->shape), index});
+    std::optional<Array> local;
+    if (!plan.is_member) {
+      local = input;
+    } else if (on_one_rank && !reduces) {
+      local = op.view(call.args,
+                      {input, from.shape, plan.input_boxes[0], plan.output_boxes[index], index});
+    }
+    if (!local) {
+      local.emplace(plan.output_boxes[index].shape, spec->held, spec->device);
+      const Array* from_array = &input;
+      const Array* to_array = &*local;
+      LocalCall copying(call.args, plan, {&from_array, 1}, {&to_array, 1}, lineage);
+      op.kernel(call.args, copying);
+    }
+    const bool has_moved = reduces || plan.chosen.moves.collectives > 0;
+    const Link link = !on_one_rank ? Link::snapshot : has_moved ? Link::moved : Link::alias;
+    TensorImpl& result =
+        results.emplace_back(make_tensor(spec, *std::move(local), mix(lineage, index))).impl();
+    if (on_one_rank && !on_one_rank->is_contiguous()) result.strides = on_one_rank->strides();
+    result.view =
+        std::make_shared<ViewOrigin>(ViewOrigin{{&call.op, args, index},
+                                                link,
+                                                base.spec,
+                                                link == Link::snapshot ? Tensor() : parent,
+                                                source,
+                                                source->version,
+                                                is_grad_enabled()});
+  }
+  return results;
+}
+
+void catch_up(TensorImpl& view) {
+  ViewOrigin& origin = *view.view;
+  const TensorImpl& parent = current(origin.parent);
+  const bool is_parameter = view.edge.node && view.edge.node->is_leaf;
+  const bool takes_history = origin.carries_history && parent.edge.node && !is_parameter;
+  if (takes_history || origin.link == Link::moved ||
+      view.local.storage() != parent.local.storage()) {
+    const GradMode mode(takes_history);
+    const Tensor fresh = origin.step.replay(origin.parent);
+    view.local = fresh.impl().local;
+    if (takes_history) view.edge = fresh.impl().edge;
+  }
+  view.resolved = {};
+  view.content_hash.reset();
+  view.is_rank_local |= parent.is_rank_local;
+  origin.version = origin.source->version;
+}
+
+const ViewOrigin* copy_in_chain(const TensorImpl& tensor) {
+  for (const TensorImpl* step = &tensor; step->view; step = &step->view->parent.impl()) {
+    const ViewOrigin& origin = *step->view;
+    if (origin.link != Link::alias || step->local.storage() != origin.parent.impl().local.storage())
+      return &origin;
+  }
+  return nullptr;
+}
+
+// One by one, so that a long chain of views cannot overflow the stack.
+void TensorImpl::release_bases() {
+  Tensor base = std::move(view->parent);
+  while (base.is_only_handle() && base.impl().view) {
+    base = Tensor(std::move(base.impl().view->parent));
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "src/dispatch/local_call.h"
+#include "src/dispatch/op.h"
+
+// What keeps a view and its base in step.
+namespace tessera {
+
+// One view op, which can be taken again from another tensor.
+struct ViewStep {
+  const Op* op;
+  std::shared_ptr<const Arguments> args;
+  int output;
+
+  Tensor replay(const Tensor& base) const;
+};
+
+struct ViewOrigin {
+  enum class Link : std::uint8_t {
+    alias,     // It shares its parent's memory.
+    moved,     // It would on one rank, but data had to move. It is taken again after a write.
+    snapshot,  // Strides allow no view on one rank either.
+  };
+
+  ViewStep step;
+  Link link;
+  Spec parent_spec;
+  Tensor parent;  // Undefined for a snapshot.
+  // The memory of the first tensor in the chain, and its version when this view was up to date.
+  const Storage* source;
+  std::uint64_t version;
+  bool carries_history;
+};
+
+// The results of a view op, whose one input is `input` under the plan's layout.
+Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage);
+
+void catch_up(TensorImpl& view);
+
+// The tensor, with the values and the history that writes to its base have given it since.
+inline TensorImpl& current(const Tensor& tensor) {
+  TensorImpl& impl = tensor.impl();
+  if (impl.view && impl.view->parent.defined() &&
+      impl.view->version != impl.view->source->version) {
+    catch_up(impl);
+  }
+  return impl;
+}
+
+// The origin of the nearest copy between a tensor and its base, or null if they share memory.
+const ViewOrigin* copy_in_chain(const TensorImpl& tensor);
+
+}  // namespace tessera
