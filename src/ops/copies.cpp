@@ -1,0 +1,65 @@
+// Copies, conversions and overwrites.
+#include <tessera/ops/views.h>
+
+#include "src/array/elementwise.h"
+#include "src/dispatch/caller.h"
+#include "src/dispatch/node.h"
+#include "src/dispatch/views.h"
+#include "src/ops/formula.h"
+
+namespace tessera {
+namespace {
+
+expr::Expr input_as_stored(const Terms& in) { return in.raw("input"); }
+
+const Op& kTo = implement_formula("to", input_as_stored);
+const Op& kClone = implement_formula("clone", input_as_stored);
+const Op& kRowMajorCopy = implement_formula("row_major_copy", input_as_stored);
+const Op& kCopy = implement_formula("copy", [](const Terms& in) { return in["source"]; });
+
+const Op& kContiguous =
+    implement("contiguous", {.composite = [](const Call& call) {
+                const Tensor& input = call.operands[0];
+                return Tensors{input.is_contiguous() ? input : kRowMajorCopy(input)};
+              }});
+
+Tensor on_device(const Tensor& tensor, Device device) {
+  const TensorImpl& from = current(tensor);
+  Tensor result =
+      make_tensor(with_device(*from.spec, device), to_device(from.local, device), from.lineage);
+  result.impl().is_rank_local = from.is_rank_local;
+  return result;
+}
+
+}  // namespace
+
+Tensor Tensor::to(DType dtype, CallSite site) const {
+  return dtype == this->dtype() ? *this : kTo(TensorArg(*this, site), dtype);
+}
+
+Tensor Tensor::to(Device device, CallSite site) const {
+  const Device home = this->device();
+  if (device == home) return *this;
+  return on_behalf_of({"to", site}, [&] {
+    Tensor result = on_device(*this, device);
+    record_step(
+        result, {*this},
+        [home](const Tensor& gradient) { return Tensors{on_device(gradient, home)}; }, true);
+    return result;
+  });
+}
+
+Tensor Tensor::clone(CallSite site) const { return kClone(TensorArg(*this, site)); }
+
+Tensor Tensor::copy_(const Tensor& source, CallSite site) const {
+  return on_behalf_of({"copy_", site},
+                      [&] { return kCopy(like(impl().spec), source.to(device()), Out(*this)); });
+}
+
+Tensor Tensor::fill_(Scalar value, CallSite site) const {
+  return on_behalf_of({"fill_", site}, [&] { return kCopy(like(impl().spec), value, Out(*this)); });
+}
+
+Tensor contiguous(TensorArg input) { return kContiguous(input); }
+
+}  // namespace tessera

@@ -1,0 +1,207 @@
+#include "src/ops/formula.h"
+
+#include <map>
+
+#include "src/array/kernels/elementwise.h"
+#include "src/dispatch/backward.h"
+#include "src/dispatch/local_call.h"
+#include "src/expr/derivative.h"
+#include "strategies/pointwise.h"
+
+namespace tessera {
+namespace {
+
+using expr::Expr;
+using expr::Exprs;
+using Formulas = std::function<Exprs(const Terms&)>;
+
+struct ProgramBody : Body {
+  explicit ProgramBody(std::shared_ptr<const expr::Program> built) : program(std::move(built)) {
+    hash = program->hash();
+    for (const expr::Result& result : program->results()) results.push_back(result.stored);
+  }
+
+  std::shared_ptr<const expr::Program> program;
+};
+
+// One pass that gives the gradients of some operands, recomputing from the operands what it needs.
+struct Derivative {
+  // Its arrays are the result's gradient, then the operands in `reads`. Null if nothing is
+  // computed.
+  std::shared_ptr<const ProgramBody> body;
+  std::vector<int> reads;
+  std::vector<int> computed;
+  // Operands whose gradient is the result's.
+  std::vector<int> passed;
+};
+
+// What a plan keeps of a formula.
+struct Built {
+  std::shared_ptr<const expr::Program> program;
+  // By the set of operands that need a gradient.
+  mutable std::map<std::uint64_t, Derivative> derivatives = {};
+};
+
+const Built& built_for(const Arguments& args, const Plan& plan, const Formulas& formulas) {
+  if (!plan.prepared) {
+    SmallVector<DType, 4> stored;
+    for (const Spec& output : plan.chosen.outputs) stored.push_back(output->held);
+    expr::Graph graph;
+    const Exprs results =
+        formulas(Terms(graph, args, plan.chosen.inputs, plan.chosen.outputs[0]->dtype));
+    plan.prepared = std::make_shared<const Built>(Built{graph.finish(results, stored)});
+  }
+  return *static_cast<const Built*>(plan.prepared.get());
+}
+
+// Numbers the arrays that `program` loads from 1, after the gradient in slot `seed`, which gets 0.
+std::shared_ptr<const expr::Program> pack_loads(const expr::Program& program, int seed,
+                                                std::vector<int>& reads) {
+  std::vector<expr::Node> nodes = program.nodes();
+  for (expr::Node& node : nodes) {
+    if (node.prim != expr::Prim::load) continue;
+    if (node.slot != seed) reads.push_back(node.slot);
+    node.slot = node.slot == seed ? 0 : static_cast<int>(reads.size());
+  }
+  return std::make_shared<const expr::Program>(std::move(nodes), program.results());
+}
+
+Derivative derive(const Backward& node, const Formulas& formulas) {
+  const TensorSpec& output = *node.output_spec();
+  // The gradient never reads a pending value, so it sees each operand in its own dtype.
+  std::vector<Spec> inputs;
+  for (const Spec& given : node.plan().given)
+    inputs.push_back(make_spec(given->shape, given->dtype, {}));
+  const int seed_slot = static_cast<int>(inputs.size());
+
+  expr::Graph graph;
+  const Expr result = formulas(Terms(graph, node.arguments(), inputs, output.dtype))[0];
+  const Expr seed = graph.load(seed_slot, output.dtype);
+  std::vector<int> needed;
+  Exprs variables;
+  for (int operand = 0; operand < seed_slot; ++operand) {
+    if (!node.needs(operand)) continue;
+    needed.push_back(operand);
+    variables.push_back(graph.load(operand, inputs[operand]->dtype));
+  }
+  const Exprs gradients = differentiate(graph, result, cast(seed, result.type()), variables);
+
+  Derivative derivative;
+  Exprs results;
+  SmallVector<DType, 4> stored;
+  for (std::size_t i = 0; i < needed.size(); ++i) {
+    const TensorSpec& input = *inputs[needed[i]];
+    // Terms that are still to be added up keep the accumulator's precision.
+    const DType dtype = input.shape == output.shape ? input.dtype : accumulator_of(input.dtype);
+    const bool is_seed = !gradients[i].is_number() && gradients[i].id() == seed.id();
+    if (is_seed && promote(output.dtype, input.dtype) == output.dtype) {
+      derivative.passed.push_back(needed[i]);
+      continue;
+    }
+    derivative.computed.push_back(needed[i]);
+    results.push_back(gradients[i]);
+    stored.push_back(dtype);
+  }
+  if (!results.empty()) {
+    derivative.body = std::make_shared<const ProgramBody>(
+        pack_loads(*graph.finish(results, stored), seed_slot, derivative.reads));
+  }
+  return derivative;
+}
+
+const Derivative& derivative_for(const Backward& node, const Formulas& formulas) {
+  std::uint64_t needed = 0;
+  for (int operand = 0; operand < std::ssize(node.next); ++operand)
+    needed |= std::uint64_t{node.needs(operand)} << operand;
+  auto& known = built_for(node.arguments(), node.plan(), formulas).derivatives;
+  const auto found = known.find(needed);
+  return found != known.end() ? found->second : known[needed] = derive(node, formulas);
+}
+
+void run_program(const expr::Program& program, const Arguments& args, const LocalCall& call) {
+  const kernels::Window window{call.output_spec().shape, call.output_box().start};
+  kernels::map({program, call.outputs(), {call.inputs(), args.numbers(), &window}});
+}
+
+const Op& kMap = implement(
+    "map", {.kernel =
+                [](const Arguments& args, LocalCall& call) {
+                  run_program(*static_cast<const ProgramBody&>(*args.body()).program, args, call);
+                },
+            .is_elementwise = true});
+
+void run_derivative(const Derivative& derivative, const Arguments& args, Backward& node) {
+  for (const int operand : derivative.passed) node.set(operand, node.grad());
+  if (!derivative.body) return;
+  Tensors arrays = {node.grad()};
+  for (const int operand : derivative.reads) arrays.push_back(node.saved(operand));
+  Tensors gradients = kMap.all(std::span<const Tensor>(arrays), args.numbers(),
+                               std::shared_ptr<const Body>(derivative.body));
+  for (std::size_t i = 0; i < gradients.size(); ++i)
+    node.set(derivative.computed[i], std::move(gradients[i]));
+}
+
+Implementation without_gradient(const Formulas& formulas) {
+  return {.kernel =
+              [formulas](const Arguments& args, LocalCall& call) {
+                run_program(*built_for(args, call.plan(), formulas).program, args, call);
+              },
+          .is_elementwise = true};
+}
+
+}  // namespace
+
+Terms::Terms(expr::Graph& graph, const Arguments& args, const std::vector<Spec>& inputs,
+             DType result)
+    : args(args),
+      graph_(graph),
+      inputs_(inputs),
+      dtype_(result == boolean ? common_dtype(args, inputs) : result),
+      is_predicate_(result == boolean) {
+  for (const Spec& input : inputs) rank_ = std::max(rank_, input->rank());
+}
+
+Expr Terms::number(std::string_view name, DType type) const {
+  const Scalar value = args.scalar(name);
+  return is_ordinary(value) ? graph_.scalar(args.number_index(name), type)
+                            : graph_.constant(value, type);
+}
+
+Expr Terms::raw(std::string_view name) const {
+  const int operand = args.operand(name);
+  return operand < 0 ? number(name, args.scalar(name).dtype())
+                     : graph_.load(operand, inputs_[operand]->held);
+}
+
+Expr Terms::operator[](std::string_view name) const {
+  const int operand = args.operand(name);
+  const Expr value = operand < 0 ? number(name, type()) : raw(name);
+  // As in PyTorch, arithmetic on 16-bit floats takes numbers and 0-d tensors at full precision.
+  const bool is_small = operand < 0 || inputs_[operand]->rank() == 0;
+  const bool is_exact = (operand >= 0 && inputs_[operand]->dtype == dtype_) ||
+                        (is_small && is_floating(dtype_) && !is_predicate_) || is(name, 1);
+  return cast(is_exact ? value : cast(value, dtype_), type());
+}
+
+bool Terms::is(std::string_view name, double value) const {
+  return args.operand(name) < 0 && args.real(name) == value;
+}
+
+const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&)) {
+  const Formulas formulas = [formula](const Terms& terms) { return Exprs{formula(terms)}; };
+  Implementation implementation = without_gradient(formulas);
+  implementation.gradient = [formulas](const Arguments& args, Backward& node) {
+    run_derivative(derivative_for(node, formulas), args, node);
+  };
+  implementation.saves_operand = [formulas](const Backward& node, int operand) {
+    const std::vector<int>& reads = derivative_for(node, formulas).reads;
+    return std::find(reads.begin(), reads.end(), operand) != reads.end();
+  };
+  return implement(name, std::move(implementation));
+}
+
+const Op& implement_formulas(std::string_view name, Exprs (*formulas)(const Terms&)) {
+  return implement(name, without_gradient(formulas));
+}
+
+}  // namespace tessera

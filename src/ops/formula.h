@@ -1,0 +1,45 @@
+#pragma once
+
+#include "src/dispatch/op.h"
+#include "src/expr/expr.h"
+
+// A pointwise op is one formula. Its kernels on every device and its gradient follow from that.
+namespace tessera {
+
+// The arguments of a pointwise call, as expressions.
+class Terms {
+ public:
+  Terms(expr::Graph& graph, const Arguments& args, const std::vector<Spec>& inputs, DType result);
+
+  // A tensor or a number, converted as the op's promotion asks. Bools compute as integers.
+  expr::Expr operator[](std::string_view name) const;
+  // A tensor as it is stored, or a number in the type that it was written in.
+  expr::Expr raw(std::string_view name) const;
+  // Whether an argument is this very number, which must not be an ordinary one.
+  bool is(std::string_view name, double value) const;
+  // The element's global coordinate along `dim`, counted from the back.
+  expr::Expr coordinate(int dim) const { return graph_.index(rank_ + dim); }
+  // The element's row-major position in the global tensor.
+  expr::Expr position() const { return graph_.index(expr::kFlatIndex); }
+  // The dtype that the operands promote to, and the type that formulas compute in.
+  DType dtype() const { return dtype_; }
+  DType type() const { return dtype_ == boolean ? i64 : expr::compute_type(dtype_); }
+
+  const Arguments& args;
+
+ private:
+  expr::Expr number(std::string_view name, DType type) const;
+
+  expr::Graph& graph_;
+  const std::vector<Spec>& inputs_;
+  DType dtype_;
+  bool is_predicate_;
+  int rank_ = 0;
+};
+
+const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&));
+
+// An op with several results, which has no gradient.
+const Op& implement_formulas(std::string_view name, expr::Exprs (*formulas)(const Terms&));
+
+}  // namespace tessera

@@ -1,0 +1,223 @@
+// Crossing between a tensor and one rank's part of it.
+#include <tessera/distribution.h>
+#include <tessera/ops/pointwise.h>
+
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "collectives/checks.h"
+#include "collectives/summaries.h"
+#include "src/array/elementwise.h"
+#include "src/dispatch/caller.h"
+#include "src/dispatch/movement.h"
+#include "src/dispatch/node.h"
+#include "src/dispatch/views.h"
+#include "src/layout/hash.h"
+
+namespace tessera {
+namespace {
+
+// What each rank tells the others of its part.
+struct Part {
+  std::int64_t dtype = 0;
+  std::int64_t rank = 0;
+  std::uint64_t hash = 0;
+  std::array<std::int64_t, kMaxRank> sizes = {};
+
+  Shape shape() const { return {sizes.begin(), sizes.begin() + rank}; }
+};
+
+// Parts may hold anything, so a count of the calls on their mesh tells such tensors apart.
+std::uint64_t next_lineage(const Mesh& mesh) {
+  static std::mutex mutex;
+  static std::map<std::uint64_t, std::uint64_t> calls;
+  const std::lock_guard lock(mutex);
+  return mix(mesh.hash(), calls[mesh.hash()]++);
+}
+
+bool has_replicas(const Layout& layout) {
+  for (int axis = 0; axis < layout.mesh().ndim(); ++axis) {
+    if (layout.placements()[axis].is_replicate() && layout.mesh().size(axis) > 1) return true;
+  }
+  return false;
+}
+
+// Every member's part, in the order of the mesh's ranks.
+std::vector<Part> exchange_parts(TensorImpl& local, const Layout& layout, bool with_hash,
+                                 std::uint64_t lineage) {
+  const Mesh& mesh = layout.mesh();
+  Part own{static_cast<int>(local.spec->dtype), local.spec->rank(),
+           with_hash ? content_hash(local) : 0};
+  std::copy(local.spec->shape.begin(), local.spec->shape.end(), own.sizes.begin());
+  const Array sent = upload(&own, {sizeof(Part) / sizeof(std::int64_t)}, i64, mesh.device());
+  const Array all = gather_summaries(mesh, ~AxisSet{0} >> (kMaxAxes - mesh.ndim()), sent,
+                                     mix(lineage, layout.hash()));
+  check_before_read();
+  std::vector<Part> parts(mesh.size(), own);
+  if (!this_process.dry_run) download(parts.data(), all);
+  for (int i = 0; i < mesh.size(); ++i) {
+    require(parts[i].dtype == parts[0].dtype && parts[i].rank == parts[0].rank,
+            "rank {} has {}{}, but rank {} has {}{}", mesh.ranks()[0], DType(parts[0].dtype),
+            parts[0].shape(), mesh.ranks()[i], DType(parts[i].dtype), parts[i].shape());
+  }
+  return parts;
+}
+
+// The shape and the cuts that the parts' sizes imply. Cuts that were given stay.
+Spec infer_spec(const std::vector<Part>& parts, const Layout& given) {
+  const Mesh& mesh = given.mesh();
+  Layout layout = given;
+  Shape shape = parts[0].shape();
+  for (const Split& split : given.splits()) {
+    const int dim = wrap_dim(split.dim, shape.rank());
+    require(!shape.empty(), "a 0-d tensor cannot be sharded");
+    std::int64_t pieces = 1;
+    for (const int axis : split.axes) pieces *= mesh.size(axis);
+    std::vector<std::int64_t> cuts(pieces + 1);
+    for (int i = 0; i < mesh.size(); ++i) {
+      const Dims place = mesh.coordinates_of(mesh.ranks()[i]);
+      std::int64_t piece = 0;
+      for (const int axis : split.axes) piece = piece * mesh.size(axis) + place[axis];
+      cuts[piece + 1] = parts[i].sizes[dim];
+    }
+    std::partial_sum(cuts.begin(), cuts.end(), cuts.begin());
+    shape[dim] = split.cuts.empty() ? cuts.back() : split.cuts.back();
+    if (split.cuts.empty()) layout = layout.with_cuts(split.dim, std::move(cuts));
+  }
+  return make_spec(shape, static_cast<DType>(parts[0].dtype), layout);
+}
+
+void check_size(const TensorSpec& spec, int member, const Shape& shape) {
+  require(spec.box(member).shape == shape,
+          "the part on rank {} has shape {}, but {} needs {} there", member, shape, spec,
+          spec.box(member).shape);
+}
+
+void check_parts(const TensorSpec& spec, const std::vector<Part>& parts) {
+  const Mesh& mesh = spec.layout.mesh();
+  std::map<int, std::uint64_t> hashes;
+  for (int i = 0; i < mesh.size(); ++i) {
+    check_size(spec, mesh.ranks()[i], parts[i].shape());
+    hashes[mesh.ranks()[i]] = parts[i].hash;
+  }
+  for (const int member : mesh.ranks()) {
+    Dims place = mesh.coordinates_of(member);
+    for (int axis = 0; axis < mesh.ndim(); ++axis) {
+      if (spec.layout.placements()[axis].is_replicate()) place[axis] = 0;
+    }
+    require(hashes[member] == hashes[mesh.rank_at(place)],
+            "ranks {} and {} are replicas under layout {}, but hold different values",
+            mesh.rank_at(place), member, spec.layout);
+  }
+}
+
+// A write to the result must be refused wherever one to `source` would be.
+Tensor share_memory(const TensorImpl& source, Spec spec, std::uint64_t lineage) {
+  Tensor result = make_tensor(std::move(spec), source.local, lineage);
+  TensorImpl& impl = result.impl();
+  const Dims& strides = source.local.strides();
+  if (!source.local.is_contiguous() && impl.spec->is_member(rank())) {
+    impl.strides = impl.spec->shape == source.local.shape()
+                       ? strides
+                       : dense_strides_like(strides, impl.spec->shape);
+    for (int dim = 0; dim < strides.rank(); ++dim) impl.strides[dim] *= strides[dim] != 0 ? 1 : 0;
+  }
+  if (const ViewOrigin* copy = copy_in_chain(source)) {
+    impl.view = std::make_shared<ViewOrigin>(*copy);
+    impl.view->parent = {};
+    if (copy->link == ViewOrigin::Link::alias) impl.view->link = ViewOrigin::Link::snapshot;
+  }
+  return result;
+}
+
+Tensor part_of(const TensorImpl& whole) {
+  const Array& local = whole.local;
+  Tensor part = share_memory(whole, make_spec(local.shape(), local.dtype(), {}, local.device()), 0);
+  part.impl().is_rank_local = true;
+  return part;
+}
+
+// The gradients of a replica's copies are terms of a sum, and the parts of a sum share one
+// gradient.
+Layout gradient_layout(const Layout& forward) {
+  Layout layout = forward.resolved();
+  const std::optional<Placement> pending = forward.pending();
+  if (pending) {
+    require(*pending == Partial() || *pending == Partial(Reduce::avg),
+            "the parts of {} have no gradient: resolve it first", *pending);
+  }
+  for (int axis = 0; axis < layout.mesh().ndim(); ++axis) {
+    if (forward.placements()[axis].is_replicate()) layout = layout.with(axis, Partial());
+  }
+  return layout;
+}
+
+// What the sum of the parts is divided by.
+int averaged_count(const Layout& layout) {
+  int count = 1;
+  for (int axis = 0; axis < layout.mesh().ndim(); ++axis) {
+    if (layout.placements()[axis] == Partial(Reduce::avg)) count *= layout.mesh().size(axis);
+  }
+  return count;
+}
+
+}  // namespace
+
+Tensor from_local(TensorArg local, const Layout& layout, const FromLocalOptions& options) {
+  return on_behalf_of({"from_local", local.site}, [&] {
+    TensorImpl& part = current(local.tensor);
+    require(!part.spec->layout.has_mesh(), "{} is on a mesh already", *part.spec);
+    require(layout.has_mesh(), "the layout has no mesh");
+    const Mesh& mesh = layout.mesh();
+    require(part.spec->device == mesh.device(), "the part is on {} and the mesh on {}",
+            part.spec->device, mesh.device());
+    Spec spec = options.shape ? make_spec(*options.shape, part.spec->dtype, layout) : nullptr;
+    if (!mesh.contains(rank())) {
+      require(spec != nullptr, "rank {} is not a member of mesh {}, so it needs the 'shape'",
+              rank(), mesh);
+      return allocate_tensor(spec, 0);
+    }
+    const std::uint64_t lineage = next_lineage(mesh);
+    const bool compares = options.check_replicas && has_replicas(layout);
+    if (!spec || compares) {
+      const std::vector<Part> parts = exchange_parts(part, layout, compares, lineage);
+      if (!spec) spec = infer_spec(parts, layout);
+      if (!this_process.dry_run) check_parts(*spec, parts);
+    }
+    check_size(*spec, rank(), part.spec->shape);
+
+    Tensor whole = share_memory(part, spec, lineage);
+    record_step(
+        whole, {local.tensor},
+        [spec](const Tensor& gradient) {
+          const Tensor terms = relayout(gradient, gradient_layout(spec->layout));
+          const int count = averaged_count(spec->layout);
+          return Tensors{count == 1 ? part_of(terms.impl()) : part_of(terms.impl()) / count};
+        },
+        true);
+    return whole;
+  });
+}
+
+Tensor to_local(TensorArg input) {
+  return on_behalf_of({"to_local", input.site}, [&] {
+    const TensorImpl& whole = current(input.tensor);
+    if (!whole.spec->layout.has_mesh()) return input.tensor;
+    Tensor part = part_of(whole);
+    record_step(part, {input.tensor}, [spec = whole.spec](const Tensor& gradient) {
+      const int count = averaged_count(spec->layout);
+      const bool is_shared = spec->layout.pending().has_value();
+      return Tensors{from_local(count == 1 ? gradient : gradient * count,
+                                gradient_layout(spec->layout), {spec->shape, is_shared})};
+    });
+    return part;
+  });
+}
+
+Tensor to_local(TensorArg input, const Layout& layout) {
+  return on_behalf_of({"to_local", input.site},
+                      [&] { return to_local(redistribute(input, layout)); });
+}
+
+}  // namespace tessera

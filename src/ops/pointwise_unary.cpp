@@ -1,0 +1,140 @@
+#include <tessera/ops/pointwise.h>
+
+#include "src/ops/formula.h"
+
+namespace tessera {
+namespace {
+
+using expr::Expr;
+
+// NaN passes, and the gradient is 0 at the bounds.
+Expr limited(Expr x, Expr low, Expr high) {
+  return where(x <= low, low, where(x >= high, high, x));
+}
+
+Expr rounded(Expr (*rounding)(Expr), Expr x) { return is_floating(x.type()) ? rounding(x) : x; }
+
+Expr sign_of(Expr x) { return cast(x > 0, x.type()) - cast(x < 0, x.type()); }
+
+Expr hard_gate(Expr x) { return limited(x + 3, 0, 6) / 6; }
+
+const Op& kGelu = implement_formula("gelu", [](const Terms& in) {
+  const bool is_exact = in.args.text("approximate") == "none";
+  return apply(is_exact ? expr::Prim::gelu_erf : expr::Prim::gelu_tanh, {in["input"]});
+});
+
+const Op& kHardshrink = implement_formula("hardshrink", [](const Terms& in) {
+  return where(abs(in["input"]) <= cast(in["lambd"], in.dtype()), 0, in["input"]);
+});
+
+const Op& kHardtanh = implement_formula(
+    "hardtanh", [](const Terms& in) { return limited(in["input"], in["min_val"], in["max_val"]); });
+
+const Op& kLeakyRelu = implement_formula("leaky_relu", [](const Terms& in) {
+  return where(in["input"] > 0, in["input"], in["input"] * in["negative_slope"]);
+});
+
+const Op& kSoftplus = implement_formula("softplus", [](const Terms& in) {
+  const Expr scaled = in["input"] * in["beta"];
+  const Expr is_linear = scaled > in["threshold"];
+  // The branch that is not taken must not overflow, or its gradient would be 0 times infinity.
+  return where(is_linear, in["input"], log1p(exp(where(is_linear, 0, scaled))) / in["beta"]);
+});
+
+const Op& kThreshold = implement_formula("threshold", [](const Terms& in) {
+  return where(in["input"] <= in["threshold"], in["value"], in["input"]);
+});
+
+const Op& kTril = implement_formula("tril", [](const Terms& in) {
+  return where(in.coordinate(-1) - in.coordinate(-2) <= in.args.integer("diagonal"), in["input"],
+               0);
+});
+
+const Op& kTriu = implement_formula("triu", [](const Terms& in) {
+  return where(in.coordinate(-1) - in.coordinate(-2) >= in.args.integer("diagonal"), in["input"],
+               0);
+});
+
+}  // namespace
+
+// Defines an op and its typed call from a formula in `x`.
+#define TESSERA_UNARY(name, formula)                                          \
+  static const Op& name##_op = implement_formula(#name, [](const Terms& in) { \
+    const Expr x = in["input"];                                               \
+    return formula;                                                           \
+  });                                                                         \
+  Tensor name(TensorArg input, const OutOptions& options) { return name##_op(input, options.out); }
+
+TESSERA_UNARY(abs, abs(x))
+TESSERA_UNARY(neg, -x)
+TESSERA_UNARY(sign, sign_of(x))
+TESSERA_UNARY(ceil, rounded(expr::ceil, x))
+TESSERA_UNARY(floor, rounded(expr::floor, x))
+TESSERA_UNARY(round, rounded(expr::round, x))
+TESSERA_UNARY(trunc, rounded(expr::trunc, x))
+TESSERA_UNARY(reciprocal, 1 / x)
+TESSERA_UNARY(sqrt, sqrt(x))
+TESSERA_UNARY(rsqrt, 1 / sqrt(x))
+TESSERA_UNARY(exp, exp(x))
+TESSERA_UNARY(expm1, expm1(x))
+TESSERA_UNARY(log, log(x))
+TESSERA_UNARY(log2, log2(x))
+TESSERA_UNARY(log10, log10(x))
+TESSERA_UNARY(log1p, log1p(x))
+TESSERA_UNARY(sin, sin(x))
+TESSERA_UNARY(cos, cos(x))
+TESSERA_UNARY(tan, tan(x))
+TESSERA_UNARY(asin, asin(x))
+TESSERA_UNARY(acos, acos(x))
+TESSERA_UNARY(atan, atan(x))
+TESSERA_UNARY(sinh, sinh(x))
+TESSERA_UNARY(cosh, cosh(x))
+TESSERA_UNARY(tanh, tanh(x))
+TESSERA_UNARY(erf, erf(x))
+TESSERA_UNARY(erfc, erfc(x))
+TESSERA_UNARY(lgamma, lgamma(x))
+TESSERA_UNARY(sigmoid, sigmoid(x))
+TESSERA_UNARY(relu, where(x <= 0, 0, x))
+TESSERA_UNARY(relu6, limited(x, 0, 6))
+TESSERA_UNARY(silu, sigmoid(x) * x)
+TESSERA_UNARY(hardsigmoid, hard_gate(x))
+TESSERA_UNARY(hardswish, hard_gate(x) * x)
+TESSERA_UNARY(softsign, x / (abs(x) + 1))
+TESSERA_UNARY(tanhshrink, x - tanh(x))
+TESSERA_UNARY(isnan, isnan(x))
+TESSERA_UNARY(logical_not, !x)
+TESSERA_UNARY(bitwise_not, in.dtype() == boolean ? !x : x ^ -1)
+
+Tensor gelu(TensorArg input, const GeluOptions& options) {
+  return kGelu(input, options.approximate, options.out);
+}
+
+Tensor hardshrink(TensorArg input, const HardshrinkOptions& options) {
+  return kHardshrink(input, options.lambd, options.out);
+}
+
+Tensor hardtanh(TensorArg input, const HardtanhOptions& options) {
+  return kHardtanh(input, options.min_val, options.max_val, options.out);
+}
+
+Tensor leaky_relu(TensorArg input, const LeakyReluOptions& options) {
+  return kLeakyRelu(input, options.negative_slope, options.out);
+}
+
+Tensor softplus(TensorArg input, const SoftplusOptions& options) {
+  return kSoftplus(input, options.beta, options.threshold, options.out);
+}
+
+Tensor threshold(TensorArg input, Scalar threshold_value, Scalar value, const OutOptions& options) {
+  return kThreshold(input, threshold_value, value, options.out);
+}
+
+Tensor tril(TensorArg input, const TriangleOptions& options) {
+  return kTril(input, options.diagonal, options.out);
+}
+
+Tensor triu(TensorArg input, const TriangleOptions& options) {
+  return kTriu(input, options.diagonal, options.out);
+}
+
+}  // namespace tessera
