@@ -1,0 +1,67 @@
+#include <cmath>
+
+#include "tests/support/tensors.h"
+
+using namespace tessera;
+using namespace tessera::test;
+
+namespace {
+
+Tensor sharded(const Tensor& whole) { return distribute(whole, {line_mesh(), {Shard(0)}}); }
+
+// A pending sum of `first` on rank 0, `last` on the last rank, and zeros between.
+Tensor parts(const Tensor& first, const Tensor& last) {
+  const Tensor own = first * int(rank() == 0) + last * int(rank() == world_size() - 1);
+  return from_local(own, {line_mesh(), {Partial()}});
+}
+
+int collectives_of(const std::function<void()>& work) { return int(traffic_of(work).collectives); }
+
+}  // namespace
+
+TEST_CASE("a mean weighs uneven shards rightly") {
+  CHECK(mean(sharded(tensor({1.0F, 2.0F, 6.0F}))).item<float>() == Approx(3));
+}
+
+TEST_CASE("a pending sum passes through linear ops alone") {
+  const Tensor total = sum(sharded(tensor({1.0F, 2.0F, 3.0F, 4.0F})), 0, {.keepdim = true});
+  Tensor result;
+  CHECK(collectives_of([&] {
+          result = sum(cat({-total * 3, total / 2 + total - ones({1})}));
+        }) == 0);
+  CHECK(result.item<float>() == -16);
+  CHECK((total + 10).item<float>() == 20);
+  CHECK(std::isinf((parts(tensor(5.0F), tensor(0.0F)) / 0).item<float>()));
+  CHECK(sum(parts(tensor({0.6F}), tensor({0.6F})), {.dtype = i64}).item<int>() == 1);
+  CHECK_SAME(sum(sharded(tensor({1, 2, 0, 0}))) + tensor(16777218), tensor(16777221));
+}
+
+TEST_CASE("pending parts keep the accumulator's precision") {
+  const Tensor x = sharded(tensor({6e4F, 6e4F, -6e4F, -6e4F}).to(f16));
+  CHECK_SAME(sum(x), tensor(0.0F).to(f16));
+  CHECK_SAME(reshape(sum(x) + sum(x), {1}).clone(), tensor({0.0F}).to(f16));
+}
+
+TEST_CASE("many readers pay for one resolution, and a write drops it") {
+  const int once = world_size() > 1 ? 1 : 0;
+  const Tensor x = parts(tensor({{3.0F, 0.0F}}), tensor({{0.0F, 4.0F}}));
+  CHECK(collectives_of([&] {
+          exp(transpose(x, 0, 1));
+          tanh(x);
+          relu(narrow(x, 1, 1, 1));
+          x.to_vector<float>();
+        }) == once);
+  CHECK(x.layout().pending().has_value());
+  CHECK(collectives_of([&] { redistribute(x, x.layout().resolved()); }) == once);
+  narrow(x, 1, 0, 1).fill_(7);
+  CHECK_SAME(x, tensor({{7.0F, 4.0F}}));
+}
+
+TEST_CASE("a write to a pending value acts on the value") {
+  const Tensor total = sum(sharded(tensor({1.0F, 2.0F, 3.0F, 4.0F})));
+  const Layout layout = total.layout();
+  CHECK(clamp_(total, {.max = 2}).item<float>() == 2);
+  CHECK(add_(total, 1).item<float>() == 3);
+  CHECK(total.fill_(1).item<float>() == 1);
+  CHECK(total.layout() == layout);
+}
