@@ -20,6 +20,17 @@ using kernels::Selection;
 using std::int64_t;
 
 constexpr int64_t kTile = 1024;
+// How many elements ahead memory is asked for.
+constexpr int64_t kAhead = 3072;
+
+// A vector at rest.
+template <class Key>
+struct alignas(sizeof(Key) * kLanes<Key>) Lanes {
+  HWY_INLINE Vec<Key> get() const { return load(lanes); }
+  HWY_INLINE void set(Vec<Key> v) { store(v, lanes); }
+
+  Key lanes[kLanes<Key>];
+};
 
 // Selects from one row at a time. A first pass keeps only the peak of each few keys. The k-th
 // greatest peak is a floor for the k-th greatest key, and little more than k keys reach it, so a
@@ -73,11 +84,12 @@ class RowSelector {
     // A short row has blocks of fewer vectors, so that it still has many more peaks than k.
     int64_t block = kBlock;
     while (block > kWidth && (end - begin) * kWidth < 2 * k_ * block) block /= 2;
-    const int64_t peak_count = find_peaks(begin, end, block);
-    if (peak_count >= k_) floor_ = std::max(floor_, kth_peak(peak_count));
+    const int64_t blocks = find_peaks(begin, end, block);
+    if (blocks * kWidth >= k_) floor_ = std::max(floor_, kth_peak(blocks));
 
-    for (int64_t first = begin, peak = 0; first < end; first += block, peak += kWidth) {
-      if (hn::AllTrue(Tag<Key>(), load(peaks_.data() + peak) < splat(floor_))) continue;
+    for (int64_t i = 0; i < blocks; ++i) {
+      if (hn::AllTrue(Tag<Key>(), peaks_[i].get() < splat(floor_))) continue;
+      const int64_t first = begin + i * block;
       take_above_floor(first, std::min(block, end - first));
       if (found_.size() < 2 * k_) continue;
       // Later keys lose ties, so they must now beat the k-th.
@@ -88,40 +100,39 @@ class RowSelector {
     }
   }
 
-  // Each lane of each block has a peak. Returns their number.
+  // Each lane of each block has a peak. Returns the number of blocks.
   int64_t find_peaks(int64_t begin, int64_t end, int64_t block) {
-    peaks_.resize(std::max<int64_t>(std::ssize(peaks_), ((end - begin) / block + 1) * kWidth));
-    Key* peak = peaks_.data();
+    peaks_.resize(std::max<int64_t>(std::ssize(peaks_), (end - begin) / block + 1));
+    Lanes<Key>* peak = peaks_.data();
     const KeyReader<T> reader = reader_;
     for (int64_t first = begin; first < end; first += kTile) {
       const int64_t count = std::min(kTile, end - first);
       const T* values = reader.view(offset_, first, count, tile_);
       int64_t i = 0;
-      for (; block == kBlock && i + kBlock <= count; i += kBlock, peak += kWidth) {
-        reader.prefetch(offset_, first + i + kTile, kBlock);
-        store(reader.template greatest_keys<kVectorsInBlock>(values + i), peak);
+      for (; block == kBlock && i + kBlock <= count; i += kBlock, ++peak) {
+        reader.prefetch(offset_, first + i + kAhead, kBlock);
+        peak->set(reader.template greatest_keys<kVectorsInBlock>(values + i));
       }
-      for (; i < count; i += block, peak += kWidth) {
+      for (; i < count; i += block, ++peak) {
         auto greatest = splat(kLowest);
         for (int64_t j = i; j < std::min(i + block, count); j += kWidth) {
           greatest = hn::Max(greatest, reader.keys(values + j, count - j));
         }
-        store(greatest, peak);
+        peak->set(greatest);
       }
     }
     return peak - peaks_.data();
   }
 
   // No more than the k-th greatest peak: that of a few more than k groups of them.
-  Key kth_peak(int64_t peak_count) {
-    const int64_t groups = std::min(peak_count, (2 * k_ + kWidth - 1) / kWidth * kWidth);
-    groups_.resize(groups);
-    for (int64_t group = 0; group < groups; group += kWidth) {
+  Key kth_peak(int64_t blocks) {
+    const int64_t vectors = std::min(blocks, (2 * k_ + kWidth - 1) / kWidth);
+    groups_.resize(vectors * kWidth);
+    for (int64_t vector = 0; vector < vectors; ++vector) {
       auto greatest = splat(kLowest);
-      for (int64_t i = group; i < peak_count; i += groups) {
-        greatest = hn::Max(greatest, load(peaks_.data() + i));
-      }
-      store(greatest, groups_.keys() + group);
+      for (int64_t i = vector; i < blocks; i += vectors)
+        greatest = hn::Max(greatest, peaks_[i].get());
+      store(greatest, groups_.keys() + vector * kWidth);
     }
     if (k_ == 1) return hn::GetLane(hn::MaxOfLanes(Tag<Key>(), load(groups_.keys())));
     groups_.keep_first(k_);
@@ -152,15 +163,15 @@ class RowSelector {
   Key floor_ = kLowest;
   Ranking<Key> found_;
   Ranking<Key> groups_;
-  std::vector<Key> peaks_;
+  std::vector<Lanes<Key>> peaks_;
   alignas(64) T tile_[kTile];
 };
 
 // One place in as many sorted lists as a vector has lanes.
 template <class Key>
-struct alignas(sizeof(Key) * kLanes<Key>) Place {
-  Key keys[kLanes<Key>];
-  Key positions[kLanes<Key>];
+struct Place {
+  Lanes<Key> keys;
+  Lanes<Key> positions;
 };
 
 // Puts each lane's key in its list, and drops what stood at `last`. `enters` marks the lanes whose
@@ -168,19 +179,19 @@ struct alignas(sizeof(Key) * kLanes<Key>) Place {
 template <class Key, class Mask>
 HWY_INLINE void insert(Place<Key>* lists, int64_t last, Mask enters, Vec<Key> key,
                        Vec<Key> position) {
-  auto keys = hn::IfThenElse(enters, key, load(lists[last].keys));
-  auto positions = hn::IfThenElse(enters, position, load(lists[last].positions));
+  auto keys = hn::IfThenElse(enters, key, lists[last].keys.get());
+  auto positions = hn::IfThenElse(enters, position, lists[last].positions.get());
   for (int64_t at = last; at > 0; --at) {
-    const auto keys_before = load(lists[at - 1].keys);
-    const auto positions_before = load(lists[at - 1].positions);
+    const auto keys_before = lists[at - 1].keys.get();
+    const auto positions_before = lists[at - 1].positions.get();
     const auto passes = key > keys_before;
-    store(hn::IfThenElse(passes, keys_before, keys), lists[at].keys);
-    store(hn::IfThenElse(passes, positions_before, positions), lists[at].positions);
+    lists[at].keys.set(hn::IfThenElse(passes, keys_before, keys));
+    lists[at].positions.set(hn::IfThenElse(passes, positions_before, positions));
     keys = hn::IfThenElse(passes, key, keys_before);
     positions = hn::IfThenElse(passes, position, positions_before);
   }
-  store(keys, lists[0].keys);
-  store(positions, lists[0].positions);
+  lists[0].keys.set(keys);
+  lists[0].positions.set(positions);
 }
 
 // Selects from rows [begin, end), a row in each lane.
@@ -206,13 +217,13 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
     const int64_t first = rows.offset(0, row);
     for (int64_t i = 0; i < length; ++i) {
       const T* values = reader.view(first + i * step, 0, count, tile);
-      reader.prefetch(first + (i + 1 + kTile / count) * step, 0, count);
+      reader.prefetch(first + (i + 1 + kAhead / count) * step, 0, count);
       const auto position = splat(static_cast<Key>(i));
       const int64_t last = std::min(i, k - 1);
       Place<Key>* lists = places.data();
       for (int64_t j = 0; j < count; j += kWidth, lists += k) {
         const auto key = reader.keys(values + j, count - j);
-        const auto enters = i < k ? key == key : key > load(lists[last].keys);
+        const auto enters = i < k ? key == key : key > lists[last].keys.get();
         if (k == 1 || !hn::AllFalse(Tag<Key>(), enters)) insert(lists, last, enters, key, position);
       }
     }
@@ -222,7 +233,7 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
       int64_t* out =
           indices.data<int64_t>() + rows.offset(1, row) + i * indices.stride(selection.dim);
       for (int64_t j = 0; j < count; j += kWidth) {
-        const Key* positions = places[j / kWidth * k + i].positions;
+        const Key* positions = places[j / kWidth * k + i].positions.lanes;
         for (int64_t lane = 0; lane < std::min(kWidth, count - j); ++lane) {
           out[(j + lane) * stride] = start + positions[lane];
         }

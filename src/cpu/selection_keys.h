@@ -66,12 +66,22 @@ class KeyReader {
   // The greatest key in each lane of several vectors.
   template <int kVectors>
   HWY_INLINE Vec<Key> greatest_keys(const T* values) const {
-    if constexpr (kVectors == 1) {
-      return keys_of(load(values));
-    } else {
-      return hn::Max(greatest_keys<kVectors / 2>(values),
-                     greatest_keys<kVectors / 2>(values + kVectors / 2 * kLanes<T>));
+    if constexpr (std::is_floating_point_v<T>) {
+      // Without NaN, which would show in the sum, it is cheaper to compare the values themselves.
+      const auto sign = bits_as<T>(splat<Key>(flip_ & kLowest));
+      auto sum = load(values);
+      auto greatest = hn::Xor(sum, sign);
+#pragma GCC unroll 8
+      for (int i = 1; i < kVectors; ++i) {
+        sum += load(values + i * kLanes<T>);
+        greatest = hn::Max(greatest, hn::Xor(load(values + i * kLanes<T>), sign));
+      }
+      if (hn::AllFalse(Tag<T>(), hn::IsNaN(sum))) return keys_of(hn::Xor(greatest, sign));
     }
+    auto greatest = keys_of(load(values));
+    for (int i = 1; i < kVectors; ++i)
+      greatest = hn::Max(greatest, keys_of(load(values + i * kLanes<T>)));
+    return greatest;
   }
 
  private:
