@@ -1,0 +1,223 @@
+#include "src/cpu/gemm.h"
+
+#include <optional>
+
+#include "src/cpu/gemm_bf16.h"
+#include "src/cpu/gemm_tiles.h"
+#include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
+
+// A block of `a` stays in the second-level cache while the panels of `b` pass it one by one, each
+// fetched while the one before it is at work. Operands are copied only where their dtype or strides
+// call for it.
+namespace tessera::cpu {
+namespace {
+
+// A block has this many rows, and takes a slab of this many bytes from each.
+constexpr std::int64_t kBlockRows = 264;
+constexpr std::int64_t kSlabBytes = 1536;
+// An operand that spans no more than this stays in the cache whatever its strides.
+constexpr std::int64_t kCompactBytes = 128 << 10;
+// Products of 16-bit floats go through blocks of f32 sums with this many columns.
+constexpr std::int64_t kWideColumns = 768;
+// Up to this many rows, reading `b` costs more than the arithmetic,
+constexpr std::int64_t kFewRows = 4;
+// so it is read along its runs, as many at a time as the processor follows by itself.
+constexpr std::int64_t kStreams = 16;
+constexpr std::int64_t kMultiplyAddsPerElement = 16;
+
+std::int64_t divide_up(std::int64_t count, std::int64_t by) { return (count + by - 1) / by; }
+
+// The size of equal pieces, in whole `unit`s, that cover `count` and are at most `limit`.
+std::int64_t even_piece(std::int64_t count, std::int64_t limit, std::int64_t unit) {
+  if (count <= limit) return count;
+  return divide_up(divide_up(count, divide_up(count, limit)), unit) * unit;
+}
+
+Product part_of(const Product& p, std::int64_t row, std::int64_t rows, std::int64_t column,
+                std::int64_t columns) {
+  return {p.c.from(row, column),
+          p.a.from(row, 0),
+          p.b.from(0, column),
+          std::min(rows, p.m - row),
+          std::min(columns, p.n - column),
+          p.k,
+          p.alpha,
+          p.addend.data ? p.addend.from(row, column) : Matrix{},
+          p.beta};
+}
+
+bool has_dense_rows(const Matrix& matrix, std::int64_t columns, DType dtype) {
+  return matrix.dtype == dtype && (matrix.column_stride == 1 || columns == 1);
+}
+
+bool is_compact(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t span = rows * matrix.row_stride + columns * matrix.column_stride;
+  return span * size_of(matrix.dtype) <= kCompactBytes;
+}
+
+// Rows that lie a large power of two apart compete for a few of the cache's sets.
+bool has_spread_rows(const Matrix& matrix) {
+  return matrix.column_stride == 1 && matrix.row_stride * size_of(matrix.dtype) % 8192 != 0;
+}
+
+// Whether a panel can be read again and again where it lies: as runs of several whole lines.
+bool has_whole_line_panels(const Matrix& b, std::int64_t width) {
+  const std::int64_t size = size_of(b.dtype);
+  return has_spread_rows(b) && width * size >= 256 && b.row_stride * size % 64 == 0 &&
+         reinterpret_cast<std::uintptr_t>(b.data) % 64 == 0;
+}
+
+Lookahead lookahead(const Matrix& block, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t size = size_of(block.dtype);
+  if (block.column_stride == 1) return {block.data, rows, columns * size, block.row_stride * size};
+  if (block.row_stride == 1) return {block.data, columns, rows * size, block.column_stride * size};
+  return {};
+}
+
+// At most one block of rows, where `c` has the dtype of the sums.
+void multiply_block(Product p, const GemmTiles& tiles) {
+  const DType dtype = p.c.dtype;
+  const std::int64_t size = size_of(dtype);
+  const std::int64_t width = tiles.panel_width;
+  if (p.addend.data && !has_dense_rows(p.addend, p.n, dtype)) {
+    pack(p.c, p.addend, p.m, p.n);
+    p.addend = p.c;
+  }
+
+  const bool streams_b = p.m <= kFewRows && p.b.dtype == dtype && p.b.column_stride == 1;
+  const std::int64_t depth = streams_b ? kStreams : even_piece(p.k, kSlabBytes / size, 64 / size);
+  const bool packs_a = p.a.dtype != dtype || !(is_compact(p.a, p.m, depth) || has_spread_rows(p.a));
+  const bool packs_b =
+      !has_dense_rows(p.b, p.n, dtype) ||
+      !(streams_b || is_compact(p.b, depth, width) || has_whole_line_panels(p.b, width));
+  const std::int64_t a_stride = padded_stride(depth, dtype);
+  const std::int64_t a_bytes = packs_a ? p.m * a_stride * size : 0;
+  std::optional<Storage> scratch;
+  if (packs_a || packs_b) scratch.emplace(a_bytes + depth * width * size, Device::cpu);
+
+  const auto panel_at = [&](std::int64_t start, std::int64_t column) {
+    if (streams_b || start >= p.k) return Lookahead{};
+    return lookahead(p.b.from(start, column), std::min(depth, p.k - start),
+                     std::min(width, p.n - column));
+  };
+  for (std::int64_t start = 0; start < p.k; start += depth) {
+    Product slab = p;
+    slab.k = std::min(depth, p.k - start);
+    slab.a = p.a.from(0, start);
+    slab.b = p.b.from(start, 0);
+    if (start > 0) {
+      slab.addend = p.c;
+      slab.beta = 1;
+    }
+    if (packs_a) {
+      slab.a = {scratch->data(), dtype, a_stride};
+      tiles.pack(slab.a, p.a.from(0, start), p.m, slab.k);
+    }
+    for (std::int64_t column = 0; column < p.n; column += width) {
+      Product panel = part_of(slab, 0, p.m, column, width);
+      if (packs_b) {
+        panel.b = {scratch->data() + a_bytes, dtype, width};
+        tiles.pack(panel.b, slab.b.from(0, column), slab.k, panel.n);
+      }
+      tiles.multiply_panel(panel, column + width < p.n ? panel_at(start, column + width)
+                                                       : panel_at(start + depth, 0));
+    }
+  }
+}
+
+// At most one block of rows and `kWideColumns`, of 16-bit floats.
+void multiply_narrow_block(Product p, const GemmTiles& tiles) {
+  const Matrix out = p.c;
+  std::optional<Storage> sums;
+  if (out.dtype != f32) {
+    p.c = {nullptr, f32, padded_stride(p.n, f32)};
+    p.c.data = sums.emplace(p.m * p.c.row_stride * sizeof(float), Device::cpu).data();
+  }
+  suits_bf16_units(p) ? multiply_in_bf16_units(p) : multiply_block(p, tiles);
+  if (sums) unpack(out, p.c, p.m, p.n);
+}
+
+bool is_all_of(const Product& p, DType dtype) {
+  return p.a.dtype == dtype && p.b.dtype == dtype && p.c.dtype == dtype &&
+         (!p.addend.data || p.addend.dtype == dtype);
+}
+
+bool suits_dots(const Product& p) {
+  return p.m <= kFewRows && p.k >= 32 && p.a.column_stride == 1 && p.b.row_stride == 1;
+}
+
+Product transposed(const Product& p) {
+  return {p.c.transposed(),
+          p.b.transposed(),
+          p.a.transposed(),
+          p.n,
+          p.m,
+          p.k,
+          p.alpha,
+          p.addend.transposed(),
+          p.beta};
+}
+
+void multiply_by_dots(const Product& p, const GemmTiles& tiles) {
+  parallel_for(p.n, grain_for(p.k), [&](std::int64_t begin, std::int64_t end) {
+    tiles.multiply_by_dots(part_of(p, 0, p.m, begin, end - begin));
+  });
+}
+
+// Threads share out the strips of all blocks. However those fall, the sum for an element runs over
+// the same slabs in the same order.
+void multiply_by_blocks(const Product& p, const GemmTiles& tiles) {
+  const bool is_narrow = size_of(p.a.dtype) == 2 || size_of(p.c.dtype) == 2;
+  const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
+  const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
+  const std::int64_t strips = divide_up(p.n, width);
+  const auto run = [&](std::int64_t begin, std::int64_t end) {
+    while (begin < end) {
+      const std::int64_t first = begin % strips;
+      const std::int64_t count = is_narrow ? 1 : std::min(strips - first, end - begin);
+      const Product block = part_of(p, begin / strips * rows, rows, first * width, count * width);
+      is_narrow ? multiply_narrow_block(block, tiles) : multiply_block(block, tiles);
+      begin += count;
+    }
+  };
+  const std::int64_t elements = divide_up(rows, kMultiplyAddsPerElement) * width * p.k;
+  parallel_for(divide_up(p.m, rows) * strips, grain_for(elements), run);
+}
+
+}  // namespace
+
+void multiply(const Product& p) {
+  const DType dtype = accumulator_of(p.c.dtype);
+  const GemmTiles& tiles = gemm_tiles(dtype);
+  if (is_all_of(p, dtype)) {
+    if (suits_dots(p)) return multiply_by_dots(p, tiles);
+    if (p.n <= kFewRows && suits_dots(transposed(p))) return multiply_by_dots(transposed(p), tiles);
+    const bool is_tiny = p.n <= tiles.panel_width && p.m <= 64 && p.k <= 64;
+    if (is_tiny && has_dense_rows(p.b, p.n, dtype) &&
+        (!p.addend.data || has_dense_rows(p.addend, p.n, dtype))) {
+      return tiles.multiply_panel(p, {});
+    }
+  }
+  multiply_by_blocks(p, tiles);
+}
+
+void multiply_in_cache(const Product& p) {
+  const GemmTiles& tiles = gemm_tiles(p.c.dtype);
+  for (std::int64_t column = 0; column < p.n; column += tiles.panel_width) {
+    tiles.multiply_panel(part_of(p, 0, p.m, column, tiles.panel_width), {});
+  }
+}
+
+void pack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
+  gemm_tiles(to.dtype).pack(to, from, rows, columns);
+}
+
+void unpack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
+  if (to.dtype == from.dtype) return pack(to, from, rows, columns);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    write_run(to.at(row, 0), to.dtype, 1, from.at(row, 0), from.dtype, columns, false);
+  }
+}
+
+}  // namespace tessera::cpu
