@@ -152,7 +152,7 @@ struct Combination {
     T* out = static_cast<T*>(totals);
     const auto* in = static_cast<const Value*>(values);
     // Without masked loads, part of a vector is slower than its elements one by one.
-    const bool is_short = extent.columns <= (HWY_TARGET == HWY_AVX3 ? 4 : kLanes<T> - 1);
+    const bool is_short = extent.columns <= (kHasMaskedLoads<Value> ? 4 : kLanes<T> - 1);
     for (int64_t row = 0; row < extent.rows; ++row, in += extent.columns) {
       auto total = hn::LoadU(one, out + row);
       if (is_short) {

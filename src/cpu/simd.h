@@ -87,17 +87,21 @@ HWY_INLINE void store(Vec<T> v, T* to) {
   hn::StoreU(v, Tag<T>(), to);
 }
 
+template <class T>
+inline constexpr bool kHasMaskedLoads = HWY_TARGET == HWY_AVX3 ||
+                                        (HWY_TARGET == HWY_AVX2 && sizeof(T) >= 4);
+
 // These touch only the first `count` elements, from none to a whole vector's.
 template <class T>
 HWY_INLINE Vec<T> load_first(const T* from, std::int64_t count, T filler = 0) {
-#if HWY_TARGET == HWY_AVX3
-  const auto wanted = hn::FirstN(Tag<T>(), count);
-  return hn::IfThenElse(wanted, hn::MaskedLoad(wanted, Tag<T>(), from), splat(filler));
-#else
-  T lanes[kLanes<T>];
-  for (std::int64_t i = 0; i < kLanes<T>; ++i) lanes[i] = i < count ? from[i] : filler;
-  return load(lanes);
-#endif
+  if constexpr (kHasMaskedLoads<T>) {
+    const auto wanted = hn::FirstN(Tag<T>(), count);
+    return hn::IfThenElse(wanted, hn::MaskedLoad(wanted, Tag<T>(), from), splat(filler));
+  } else {
+    T lanes[kLanes<T>];
+    for (std::int64_t i = 0; i < kLanes<T>; ++i) lanes[i] = i < count ? from[i] : filler;
+    return load(lanes);
+  }
 }
 template <class T>
 HWY_INLINE void store_first(Vec<T> v, T* to, std::int64_t count) {
