@@ -1,0 +1,139 @@
+#include <tessera/ops/matmul.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/views.h>
+
+#include "src/array/elementwise.h"
+#include "src/dispatch/backward.h"
+#include "src/dispatch/local_call.h"
+#include "src/ops/products.h"
+
+namespace tessera {
+namespace {
+
+// [..., n] as [rows, n].
+Array as_rows(const Array& array) {
+  const Shape leading(array.shape().begin(), array.shape().end() - 1);
+  return reshape(array, {leading.numel(), array.size(-1)});
+}
+
+// [..., m] and [..., n] to [m, n]: the gradient of a matrix that every row was multiplied by.
+const Op& kSumOfOuterProducts =
+    implement("sum_of_outer_products", {.kernel = [](const Arguments& /*args*/, LocalCall& call) {
+                multiply_into(call.output(), as_rows(*call.inputs()[0]).transpose(0, 1),
+                              as_rows(*call.inputs()[1]));
+              }});
+
+// Each of the two factors, which are operands `kFirst` and the next, serves the other's gradient.
+template <int kFirst>
+bool saves_factor(const Backward& backward, int operand) {
+  return (operand == kFirst && backward.needs(kFirst + 1)) ||
+         (operand == kFirst + 1 && backward.needs(kFirst));
+}
+
+void matmul_kernel(const Arguments& /*args*/, LocalCall& call) {
+  const Array& a = *call.inputs()[0];
+  const Array& b = *call.inputs()[1];
+  if (a.rank() > 1 && b.rank() > 1) return multiply_into(call.output(), a, b);
+  Array out = call.output();
+  if (b.rank() == 1) out = out.unsqueeze(out.rank());
+  if (a.rank() == 1) out = out.unsqueeze(out.rank() - 1);
+  multiply_into(out, a.rank() == 1 ? a.unsqueeze(0) : a, b.rank() == 1 ? b.unsqueeze(1) : b);
+}
+
+// The gradient of the matrix `b` in `a b`. A transposed parameter gets it in its own order.
+Tensor right_gradient(const Tensor& a, const Tensor& b, const Tensor& grad) {
+  const bool is_transposed = b.defined() && !b.is_contiguous() && strides_of(b.impl())[0] == 1;
+  return is_transposed ? transpose(kSumOfOuterProducts(grad, a), 0, 1)
+                       : kSumOfOuterProducts(a, grad);
+}
+
+void matmul_gradient(const Arguments& /*args*/, Backward& backward) {
+  const bool is_row = backward.spec("input")->rank() == 1;
+  const bool is_column = backward.spec("other")->rank() == 1;
+  Tensor grad = backward.grad();
+  if (is_column) grad = unsqueeze(grad, -1);
+  if (is_row) grad = unsqueeze(grad, -2);
+
+  Tensor b;
+  if (backward.needs("input")) {
+    b = is_column ? unsqueeze(backward.saved("other"), -1) : backward.saved("other");
+    const Tensor gradient = matmul(grad, transpose(b, -1, -2));
+    backward.set("input", is_row ? squeeze(gradient, -2) : gradient);
+  }
+  if (backward.needs("other")) {
+    const Tensor a = is_row ? unsqueeze(backward.saved("input"), 0) : backward.saved("input");
+    const Tensor gradient = backward.spec("other")->rank() <= 2
+                                ? right_gradient(a, b, grad)
+                                : matmul(transpose(a, -1, -2), grad);
+    backward.set("other", is_column ? squeeze(gradient, -1) : gradient);
+  }
+}
+
+const Op& kMatmul = implement(
+    "matmul",
+    {.kernel = matmul_kernel, .gradient = matmul_gradient, .saves_operand = saves_factor<0>});
+
+void linear_kernel(const Arguments& /*args*/, LocalCall& call) {
+  const ArrayList inputs = call.inputs();
+  const Blend blend = {inputs.size() > 2 ? inputs[2] : nullptr};
+  const Array weight = inputs[1]->transpose(0, 1);
+  if (inputs[0]->rank() > 1) return multiply_into(call.output(), *inputs[0], weight, blend);
+  multiply_into(call.output().unsqueeze(0), inputs[0]->unsqueeze(0), weight, blend);
+}
+
+void linear_gradient(const Arguments& /*args*/, Backward& backward) {
+  const Tensor& grad = backward.grad();
+  if (backward.needs("bias")) backward.set("bias", grad);
+  if (backward.needs("weight")) {
+    backward.set("weight", kSumOfOuterProducts(grad, backward.saved("input")));
+  }
+  if (backward.needs("input")) backward.set("input", matmul(grad, backward.saved("weight")));
+}
+
+const Op& kLinear = implement(
+    "linear",
+    {.kernel = linear_kernel, .gradient = linear_gradient, .saves_operand = saves_factor<0>});
+
+void addmm_kernel(const Arguments& args, LocalCall& call) {
+  const Scalar beta = args.scalar("beta");
+  multiply_into(
+      call.output(), call.input("mat1"), call.input("mat2"),
+      {beta.as<double>() == 0 ? nullptr : &call.input("input"), args.scalar("alpha"), beta});
+}
+
+void addmm_gradient(const Arguments& args, Backward& backward) {
+  const auto scaled = [&](const char* name) {
+    const Scalar factor = args.scalar(name);
+    return factor.as<double>() == 1 ? backward.grad() : mul(backward.grad(), factor);
+  };
+  if (backward.needs("input")) backward.set("input", scaled("beta"));
+  if (!backward.needs("mat1") && !backward.needs("mat2")) return;
+  const Tensor grad = scaled("alpha");
+  Tensor b;
+  if (backward.needs("mat1")) {
+    b = backward.saved("mat2");
+    backward.set("mat1", matmul(grad, transpose(b, 0, 1)));
+  }
+  if (backward.needs("mat2")) backward.set("mat2", right_gradient(backward.saved("mat1"), b, grad));
+}
+
+const Op& kAddmm = implement(
+    "addmm",
+    {.kernel = addmm_kernel, .gradient = addmm_gradient, .saves_operand = saves_factor<1>});
+
+}  // namespace
+
+Tensor matmul(TensorArg input, const Tensor& other, const OutOptions& options) {
+  return kMatmul(input, other, options.out);
+}
+
+Tensor linear(TensorArg input, const Tensor& weight, const Tensor& bias,
+              const OutOptions& options) {
+  return kLinear(input, weight, bias, options.out);
+}
+
+Tensor addmm(TensorArg input, const Tensor& mat1, const Tensor& mat2, const AddmmOptions& options) {
+  return kAddmm(input, mat1, mat2, options.beta, options.alpha, options.out);
+}
+
+}  // namespace tessera

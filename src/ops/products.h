@@ -1,0 +1,18 @@
+#pragma once
+
+#include "src/array/array.h"
+
+namespace tessera {
+
+// What becomes of a product p: `alpha * p + beta * addend`.
+struct Blend {
+  const Array* addend = nullptr;  // It broadcasts to the matrices of the result.
+  Scalar alpha = 1;
+  Scalar beta = 1;
+};
+
+// Multiplies local matrices of any dtype and size, whose leading dimensions broadcast to those of
+// `out`, which is row-major.
+void multiply_into(const Array& out, const Array& a, const Array& b, const Blend& blend = {});
+
+}  // namespace tessera
