@@ -10,9 +10,12 @@
 #include <tessera/nn/adamw.h>
 #include <tessera/nn/clipping.h>
 #include <tessera/nn/parameters.h>
+#include <tessera/ops/attention.h>
 #include <tessera/ops/convolution.h>
+#include <tessera/ops/factorization.h>
 #include <tessera/ops/indexing.h>
 #include <tessera/ops/losses.h>
+#include <tessera/ops/matmul.h>
 #include <tessera/ops/normalization.h>
 #include <tessera/ops/norms.h>
 #include <tessera/ops/pointwise.h>

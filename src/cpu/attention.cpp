@@ -19,22 +19,6 @@ constexpr std::int64_t kBlockKeys = 256;
 
 using PerRow = std::array<double, kMostRows>;
 
-// A thread's own block of memory, in the dtype of the sums.
-class Buffer {
- public:
-  Buffer(std::int64_t rows, std::int64_t columns, DType dtype)
-      : storage_(rows * padded_stride(columns, dtype) * size_of(dtype), Device::cpu),
-        matrix{storage_.data(), dtype, padded_stride(columns, dtype)} {}
-
-  void clear() const { std::memset(storage_.data(), 0, storage_.bytes()); }
-
- private:
-  Storage storage_;
-
- public:
-  const Matrix matrix;
-};
-
 struct Sizes {
   explicit Sizes(const kernels::Attention& call)
       : heads(call.query.size(1)),

@@ -129,11 +129,8 @@ void multiply_block(Product p, const GemmTiles& tiles) {
 // At most one block of rows and `kWideColumns`, of 16-bit floats.
 void multiply_narrow_block(Product p, const GemmTiles& tiles) {
   const Matrix out = p.c;
-  std::optional<Storage> sums;
-  if (out.dtype != f32) {
-    p.c = {nullptr, f32, padded_stride(p.n, f32)};
-    p.c.data = sums.emplace(p.m * p.c.row_stride * sizeof(float), Device::cpu).data();
-  }
+  std::optional<Buffer> sums;
+  if (out.dtype != f32) p.c = sums.emplace(p.m, p.n, f32).matrix;
   suits_bf16_units(p) ? multiply_in_bf16_units(p) : multiply_block(p, tiles);
   if (sums) unpack(out, p.c, p.m, p.n);
 }

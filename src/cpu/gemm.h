@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstring>
+
 #include "src/array/array.h"
 
 // Products of floating matrices, for the kernels that are built on them.
@@ -67,6 +69,18 @@ inline std::int64_t padded_stride(std::int64_t columns, DType dtype) {
   const std::int64_t line = 64 / size_of(dtype);
   return ((columns + line - 1) / line | 1) * line;
 }
+
+// Scratch for a matrix, with padded rows.
+struct Buffer {
+  Buffer(std::int64_t rows, std::int64_t columns, DType dtype)
+      : storage(rows * padded_stride(columns, dtype) * size_of(dtype), Device::cpu),
+        matrix{storage.data(), dtype, padded_stride(columns, dtype)} {}
+
+  void clear() const { std::memset(storage.data(), 0, storage.bytes()); }
+
+  Storage storage;
+  Matrix matrix;
+};
 
 // Copies a block from any dtype and strides to dense rows of f32 or f64.
 void pack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns);

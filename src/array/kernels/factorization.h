@@ -8,14 +8,14 @@
 // [m * n, 1, m]. Signs are whatever the algorithm gives.
 namespace tessera::kernels {
 
-// Householder QR in place, like `geqrf`. With k = min(m, n), the upper triangle of the first k rows
-// of `matrices` [batch, m, n] becomes R. The rest of it, and `scales` [batch, k, k], stand for the
+// Householder QR in place, like `geqrf`. The upper triangle of the first n rows of `matrices`
+// [batch, m, n], where m >= n, becomes R. The rest of it, and `scales` [batch, n, n], stand for the
 // orthogonal Q of m by m in a form that only this device's `apply_reflectors` reads.
 inline constinit Kernel<const Array& /*matrices*/, const Array& /*scales*/> householder{
     "householder"};
 
 // `out` [batch, m, p] becomes Q times `top` [batch, t, p] with m - t rows of zeros below it, like
-// `ormqr`. `top` may have any strides, broadcast ones too.
+// `ormqr`; t >= n. `top` may have any strides, broadcast ones too.
 inline constinit Kernel<const Array& /*out*/, const Array& /*matrices*/, const Array& /*scales*/,
                         const Array& /*top*/>
     apply_reflectors{"apply_reflectors"};
