@@ -5,30 +5,65 @@
 namespace tessera {
 namespace {
 
+// Parts that were converted one by one would not combine to the converted whole.
+void combine(Rule& rule, Reduce reduce, DType dtype) {
+  for (Factor* factor : declare_reduction(rule, {dtype})) factor->reduces(Partial(reduce));
+  if (rule.input("input").dtype == dtype) rule.passes(Partial(reduce), {0});
+}
+
+RuleFunction arithmetic_rule(Reduce reduce) {
+  return [reduce](const Arguments& args, Rule& rule) {
+    const DType given = rule.input("input").dtype;
+    combine(rule, reduce,
+            args.has("dtype")    ? args.dtype("dtype")
+            : is_floating(given) ? given
+                                 : i64);
+  };
+}
+
 // A mean is a sum whose terms are divided by the global count, so uneven shards weigh rightly.
-void add_up(Rule& rule, DType dtype) {
-  for (Factor* factor : declare_reduction(rule, {dtype})) factor->reduces(Partial());
-  if (rule.input("input").dtype == dtype) rule.passes(Partial(), {0});
-}
-
-void sum_rule(const Arguments& args, Rule& rule) {
-  const DType given = rule.input("input").dtype;
-  add_up(rule, args.has("dtype") ? args.dtype("dtype") : is_floating(given) ? given : i64);
-}
-
 void mean_rule(const Arguments& args, Rule& rule) {
   const DType dtype = args.has("dtype") ? args.dtype("dtype") : rule.input("input").dtype;
   require(is_floating(dtype), "expected a floating tensor, got {}: give a floating 'dtype'", dtype);
-  add_up(rule, dtype);
+  combine(rule, Reduce::sum, dtype);
+}
+
+RuleFunction extreme_rule(Reduce reduce) {
+  return [reduce](const Arguments& args, Rule& rule) {
+    const TensorSpec& input = rule.input("input");
+    combine(rule, reduce, input.dtype);
+    require(reduced_count(args, input.shape) > 0,
+            "there is nothing to choose from: a reduced dimension of {} is empty", input.shape);
+  };
+}
+
+RuleFunction truth_rule(Reduce reduce) {
+  return [reduce](const Arguments& /*args*/, Rule& rule) { combine(rule, reduce, boolean); };
+}
+
+void declare_combining(std::string_view name, std::string_view parameters, Reduce reduce,
+                       RuleFunction rule) {
+  declare(
+      fmt::format("{}(Tensor input{}) -> Tensor", name, parameters),
+      fmt::format("Over a sharded dimension the result is `{0}`. An input that is `{0}` stays so.",
+                  to_string(Partial(reduce))),
+      std::move(rule));
 }
 
 const bool declared = [] {
-  constexpr std::string_view kAdds =
-      "Over a sharded dimension the result is a pending sum. A pending sum passes.";
-  declare("sum(Tensor input, int[]? dim=null, bool keepdim=false, DType? dtype=null) -> Tensor",
-          kAdds, sum_rule);
-  declare("mean(Tensor input, int[]? dim=null, bool keepdim=false, DType? dtype=null) -> Tensor",
-          kAdds, mean_rule);
+  const std::string over_dims = ", int[]? dim=null, bool keepdim=false";
+  const std::string as_dtype = ", DType? dtype=null";
+  declare_combining("sum", over_dims + as_dtype, Reduce::sum, arithmetic_rule(Reduce::sum));
+  declare_combining("mean", over_dims + as_dtype, Reduce::sum, mean_rule);
+  declare_combining("prod", ", int? dim=null, bool keepdim=false" + as_dtype, Reduce::prod,
+                    arithmetic_rule(Reduce::prod));
+  for (const Reduce reduce : {Reduce::max, Reduce::min}) {
+    declare_combining("a" + to_string(reduce), over_dims, reduce, extreme_rule(reduce));
+    declare_combining(to_string(reduce), "", reduce, extreme_rule(reduce));
+  }
+  for (const Reduce reduce : {Reduce::all, Reduce::any}) {
+    declare_combining(to_string(reduce), over_dims, reduce, truth_rule(reduce));
+  }
   return true;
 }();
 

@@ -1,4 +1,4 @@
-#include "strategies/reductions.h"
+#include "src/ops/reductions.h"
 
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/reductions.h>
@@ -6,37 +6,66 @@
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
+#include "strategies/reductions.h"
 
 namespace tessera {
 namespace {
 
-void add_up(const Arguments& args, const LocalCall& call, double divisor) {
-  const Array& given = call.input("input");
-  // A `dtype` converts each element first, which only matters where it rounds.
-  const DType dtype = call.output_spec().dtype;
-  const DType from = call.spec(0).dtype;
-  const bool is_exact = from == dtype || (promote(from, dtype) == dtype && size_of(dtype) > 2);
-  const Array input = is_exact ? given : cast(given, dtype);
-  reduce_into(*call.output().view(kept_shape(args, input.shape())), input, Reduce::sum, divisor);
+void reduce_input(const Arguments& args, const LocalCall& call, Reduce reduce, double divisor = 1) {
+  const Array input = converted_input(args, call);
+  reduce_into(*call.output().view(kept_shape(args, input.shape())), input, reduce, divisor);
+}
+
+template <Reduce kReduce>
+void reduce_kernel(const Arguments& args, LocalCall& call) {
+  reduce_input(args, call, kReduce);
 }
 
 // A result's gradient, repeated along the reduced dimensions.
 Tensor spread(const Arguments& args, const Tensor& gradient, const Shape& shape) {
-  return expand(reshape(gradient, kept_shape(args, shape)), shape);
+  return expand(with_kept_dims(args, gradient, shape), shape);
 }
 
-const Op& kSum = implement(
-    "sum", {.kernel = [](const Arguments& args, LocalCall& call) { add_up(args, call, 1); },
-            .gradient =
-                [](const Arguments& args, Backward& node) {
-                  node.set(0, spread(args, node.grad(), node.spec(0)->shape));
-                }});
+DimsArg reduced_dims(const Arguments& args) {
+  return args.has("dim") ? DimsArg(args.integers("dim")) : std::nullopt;
+}
+
+// The product of the other elements. Zeros are counted apart, since they cannot be divided out.
+void prod_gradient(const Arguments& args, Backward& node) {
+  const DType dtype = node.output_spec()->dtype;
+  const Tensor input = node.saved("input").to(dtype).to(accumulator_of(dtype));
+  const Tensor is_zero = input == 0;
+  const Tensor factors = where(is_zero, 1, input);
+  const Tensor product =
+      args.has("dim") ? prod(factors, args.integer("dim"), {.keepdim = true}) : prod(factors);
+  const Tensor zeros = sum(is_zero, reduced_dims(args), {.keepdim = true});
+  const Tensor others = where(zeros == is_zero, product / factors, 0);
+  node.set(0, others * with_kept_dims(args, node.grad(), input.shape()));
+}
+
+void extreme_gradient(const Arguments& args, Backward& node) {
+  const Tensor input = node.saved("input");
+  const Tensor extreme = with_kept_dims(args, node.saved("output"), input.shape());
+  node.set(0, share_among_extremes(args, input, extreme, node.grad()));
+}
+
+template <Reduce kReduce>
+const Op& implement_extreme(std::string_view name) {
+  return implement(name, {.kernel = reduce_kernel<kReduce>,
+                          .gradient = extreme_gradient,
+                          .saves = {"input", "output"}});
+}
+
+const Op& kSum = implement("sum", {.kernel = reduce_kernel<Reduce::sum>,
+                                   .gradient = [](const Arguments& args, Backward& node) {
+                                     node.set(0, spread(args, node.grad(), node.spec(0)->shape));
+                                   }});
 
 const Op& kMean = implement(
     "mean", {.kernel =
                  [](const Arguments& args, LocalCall& call) {
-                   add_up(args, call, double(reduced_count(args, call.spec(0).shape)));
+                   reduce_input(args, call, Reduce::sum,
+                                double(reduced_count(args, call.spec(0).shape)));
                  },
              .gradient =
                  [](const Arguments& args, Backward& node) {
@@ -44,7 +73,38 @@ const Op& kMean = implement(
                    node.set(0, spread(args, node.grad() / reduced_count(args, shape), shape));
                  }});
 
+const Op& kProd = implement(
+    "prod", {.kernel = reduce_kernel<Reduce::prod>, .gradient = prod_gradient, .saves = {"input"}});
+const Op& kAmax = implement_extreme<Reduce::max>("amax");
+const Op& kAmin = implement_extreme<Reduce::min>("amin");
+const Op& kMax = implement_extreme<Reduce::max>("max");
+const Op& kMin = implement_extreme<Reduce::min>("min");
+const Op& kAll = implement("all", {.kernel = reduce_kernel<Reduce::all>});
+const Op& kAny = implement("any", {.kernel = reduce_kernel<Reduce::any>});
+
 }  // namespace
+
+Array converted_input(const Arguments& args, const LocalCall& call) {
+  const Array& given = *call.inputs()[0];
+  if (!args.has("dtype")) return given;
+  const DType dtype = call.output_spec().dtype;
+  const DType from = call.spec(0).dtype;
+  const bool is_exact = from == dtype || (promote(from, dtype) == dtype && size_of(dtype) > 2);
+  return is_exact ? given : cast(given, dtype);
+}
+
+Tensor with_kept_dims(const Arguments& args, const Tensor& result, const Shape& input_shape) {
+  return reshape(result, kept_shape(args, input_shape));
+}
+
+Tensor share_among_extremes(const Arguments& args, const Tensor& values, const Tensor& extreme,
+                            const Tensor& gradient) {
+  const Tensor is_extreme = (values == extreme) | isnan(values);
+  const Tensor ties = sum(is_extreme, reduced_dims(args), {.keepdim = true});
+  const Tensor whole = with_kept_dims(args, gradient, values.shape());
+  const Tensor share = whole.to(accumulator_of(whole.dtype())) / ties;
+  return where(is_extreme, share.to(whole.dtype()), 0);
+}
 
 Tensor sum(TensorArg input, const DimsArg& dim, const SumOptions& options) {
   return kSum(input, dim, options.keepdim, options.dtype, options.out);
@@ -59,5 +119,49 @@ Tensor mean(TensorArg input, const DimsArg& dim, const SumOptions& options) {
 Tensor mean(TensorArg input, const SumOptions& options) {
   return mean(input, std::nullopt, options);
 }
+
+Tensor prod(TensorArg input, std::int64_t dim, const SumOptions& options) {
+  return kProd(input, dim, options.keepdim, options.dtype, options.out);
+}
+
+Tensor prod(TensorArg input, const SumOptions& options) {
+  return kProd(input, std::nullopt, options.keepdim, options.dtype, options.out);
+}
+
+Tensor amax(TensorArg input, const DimsArg& dim, const ReduceOptions& options) {
+  return kAmax(input, dim, options.keepdim, options.out);
+}
+
+Tensor amax(TensorArg input, const ReduceOptions& options) {
+  return amax(input, std::nullopt, options);
+}
+
+Tensor amin(TensorArg input, const DimsArg& dim, const ReduceOptions& options) {
+  return kAmin(input, dim, options.keepdim, options.out);
+}
+
+Tensor amin(TensorArg input, const ReduceOptions& options) {
+  return amin(input, std::nullopt, options);
+}
+
+Tensor all(TensorArg input, const DimsArg& dim, const ReduceOptions& options) {
+  return kAll(input, dim, options.keepdim, options.out);
+}
+
+Tensor all(TensorArg input, const ReduceOptions& options) {
+  return all(input, std::nullopt, options);
+}
+
+Tensor any(TensorArg input, const DimsArg& dim, const ReduceOptions& options) {
+  return kAny(input, dim, options.keepdim, options.out);
+}
+
+Tensor any(TensorArg input, const ReduceOptions& options) {
+  return any(input, std::nullopt, options);
+}
+
+Tensor max(TensorArg input) { return kMax(input); }
+
+Tensor min(TensorArg input) { return kMin(input); }
 
 }  // namespace tessera

@@ -1,0 +1,117 @@
+#include <tessera/autograd.h>
+#include <tessera/factories.h>
+#include <tessera/ops/norms.h>
+#include <tessera/ops/pointwise.h>
+
+#include <cmath>
+
+#include "src/array/elementwise.h"
+#include "src/array/norm.h"
+#include "src/dispatch/backward.h"
+#include "src/dispatch/movement.h"
+#include "src/ops/formula.h"
+#include "src/ops/reductions.h"
+#include "strategies/reductions.h"
+
+namespace tessera {
+namespace {
+
+using expr::Expr;
+
+// sign(x) (|x| / norm)^(order - 1), a ratio that cannot overflow, and 0 at the kinks.
+const Op& kNormGradient = implement_formulas("norm_gradient", [](const Terms& in) -> expr::Exprs {
+  const DType type = promote(in.raw("input").type(), in.raw("gradient").type());
+  const Expr x = cast(in.raw("input"), type);
+  const Expr gradient = cast(in.raw("gradient"), type);
+  const Expr signed_gradient = where(x < 0, -gradient, gradient);
+  const double order = in.args.real("ord");
+  if (order == 1) return {where(x == 0, 0, signed_gradient)};
+  const Expr norm = cast(in.raw("norm"), type);
+  if (order == 2) return {where(norm == 0, 0, x / norm * gradient)};
+  return {where((x == 0) | (norm == 0), 0, pow(abs(x) / norm, order - 1) * signed_gradient)};
+});
+
+void norm_gradient(const Arguments& args, Backward& node) {
+  const double order = args.real("ord");
+  const DType dtype = node.output_spec()->dtype;
+  Tensor input = node.saved("input");
+  if (order == 0) return node.set(0, zeros_like(input));
+  if (promote(input.dtype(), dtype) != dtype) input = input.to(dtype);
+
+  const Tensor norm =
+      order == 1 ? Tensor() : with_kept_dims(args, node.saved("output"), input.shape());
+  if (std::isinf(order)) {
+    node.set(0, share_among_extremes(args, abs(input), norm, node.grad()) * sign(input));
+  } else {
+    node.set(0,
+             kNormGradient(input, with_kept_dims(args, node.grad(), input.shape()), norm, order));
+  }
+}
+
+void vector_norm_kernel(const Arguments& args, LocalCall& call) {
+  const Array input = converted_input(args, call);
+  norm_into(*call.output().view(kept_shape(args, input.shape())), input, args.real("ord"));
+}
+
+const Op& kVectorNorm = implement(
+    "vector_norm",
+    {.kernel = vector_norm_kernel, .gradient = norm_gradient, .saves = {"input", "output"}});
+
+// Gives a norm that was resolved without history its gradient, which then finds it resolved.
+const Op& kKnownNorm = implement(
+    "known_norm", {.kernel = [](const Arguments& /*args*/,
+                                LocalCall& call) { copy(call.output(), call.input("norm")); },
+                   .gradient = norm_gradient,
+                   .saves = {"input", "output"}});
+
+Tensors resolve_together(std::span<const Tensor> tensors) {
+  std::vector<Tensor> pending;
+  std::vector<Layout> layouts;
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.layout().pending()) continue;
+    pending.push_back(tensor);
+    layouts.push_back(tensor.layout().resolved());
+  }
+  const Tensors resolved = relayout_all(pending, layouts, false);
+  const Tensor* next = resolved.begin();
+  Tensors results;
+  for (const Tensor& tensor : tensors)
+    results.push_back(tensor.layout().pending() ? *next++ : tensor);
+  return results;
+}
+
+Tensors foreach_norm_of(const Call& call) {
+  const double order = call.args.real("ord");
+  std::optional<DType> dtype;
+  if (call.args.has("dtype")) dtype = call.args.dtype("dtype");
+
+  Tensors norms;
+  {
+    const NoGrad no_grad;
+    for (const Tensor& tensor : resolve_together(call.operands)) {
+      norms.push_back(kVectorNorm(tensor, order, std::nullopt, false, dtype));
+    }
+    norms = resolve_together(norms);
+  }
+  for (std::size_t i = 0; i < norms.size() && is_grad_enabled(); ++i) {
+    if (call.operands[i].requires_grad()) norms[i] = kKnownNorm(call.operands[i], norms[i], order);
+  }
+  return norms;
+}
+
+const Op& kForeachNorm = implement("foreach_norm", {.composite = foreach_norm_of});
+
+}  // namespace
+
+Tensor vector_norm(TensorArg input, double ord, const DimsArg& dim,
+                   const VectorNormOptions& options) {
+  return kVectorNorm(input, ord, dim, options.keepdim, options.dtype, options.out);
+}
+
+std::vector<Tensor> foreach_norm(const TensorListArg& tensors, double ord,
+                                 const ForeachNormOptions& options) {
+  const Tensors norms = kForeachNorm.all(tensors, ord, options.dtype);
+  return {norms.begin(), norms.end()};
+}
+
+}  // namespace tessera
