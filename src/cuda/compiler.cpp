@@ -1,0 +1,69 @@
+#include "src/cuda/compiler.h"
+
+#include <nvrtc.h>
+#include <tessera/error.h>
+
+#include <memory>
+#include <vector>
+
+#include "src/cuda/library.h"
+
+#define NVRTC(function) TESSERA_IMPORT(nvrtc, function)
+
+namespace tessera::cuda {
+namespace {
+
+// NVRTC has no standard library, and files that the host shares need this much of it.
+constexpr SourceFile kIntegers = {"cstdint", R"(#pragma once
+namespace std {
+using int8_t = signed char;
+using int16_t = short;
+using int32_t = int;
+using int64_t = long long;
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using uint32_t = unsigned;
+using uint64_t = unsigned long long;
+}
+)"};
+
+void check(nvrtcResult status) {
+  if (status != NVRTC_SUCCESS) fail("NVRTC failed: {}", NVRTC(nvrtcGetErrorString)(status));
+}
+
+std::string log_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(NVRTC(nvrtcGetProgramLogSize)(program, &size));
+  std::vector<char> log(size + 1);
+  check(NVRTC(nvrtcGetProgramLog)(program, log.data()));
+  return log.data();
+}
+
+}  // namespace
+
+std::vector<char> compile(const std::string& source, int architecture) {
+  std::vector<const char*> paths = {kIntegers.path}, texts = {kIntegers.text};
+  for (const SourceFile& file : device_files()) {
+    paths.push_back(file.path);
+    texts.push_back(file.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu",
+                                  static_cast<int>(paths.size()), texts.data(), paths.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
+      &program, NVRTC(nvrtcDestroyProgram));
+
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const char* options[] = {target.c_str(), "--std=c++20", "--device-as-default-execution-space"};
+  if (NVRTC(nvrtcCompileProgram)(program, std::size(options), options) != NVRTC_SUCCESS) {
+    fail("NVRTC cannot compile this kernel for sm_{}:\n{}\n{}", architecture, source,
+         log_of(program));
+  }
+  std::size_t size = 0;
+  check(NVRTC(nvrtcGetCUBINSize)(program, &size));
+  std::vector<char> code(size);
+  check(NVRTC(nvrtcGetCUBIN)(program, code.data()));
+  return code;
+}
+
+}  // namespace tessera::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tessera/dtype.h>
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "src/cuda/geometry.h"
+
+// Kernels are not compiled with the library. Each is a function template in `device/<file>.cuh`
+// that takes one struct of arguments, declared in a `.h` beside it that the host includes too:
+//
+//   launch({"index", "gather", {out.dtype()}}, blocks_for(count), GatherArgs{...});
+//
+// NVRTC compiles an instance when it is first launched. So the build stays short, only the dtypes
+// that a program uses are ever compiled, and the code suits whichever GPU is there.
+namespace tessera::cuda {
+
+// An argument of a kernel's template: an element type or an integer.
+struct Parameter {
+  Parameter(DType dtype) : value(static_cast<int>(dtype)), is_dtype(true) {}
+  template <class T>
+  Parameter(T number) : value(static_cast<int>(number)) {}
+
+  int value;
+  bool is_dtype = false;
+};
+
+struct Instance {
+  std::string_view file;
+  std::string_view function;
+  std::initializer_list<Parameter> parameters = {};
+  int threads = kBlockThreads;  // In a block.
+};
+
+// Does nothing for no blocks.
+void launch_instance(const Instance& instance, std::int64_t blocks, const void* args);
+
+template <class Args>
+void launch(const Instance& instance, std::int64_t blocks, const Args& args) {
+  launch_instance(instance, blocks, &args);
+}
+
+// For kernels that are written at run time. `definitions` go ahead of the kernel, whose template
+// takes the one argument `Formula`. They are asked for only if `key`, their hash, is new.
+void launch_generated(std::string_view function, std::uint64_t key,
+                      const std::function<std::string()>& definitions, std::int64_t blocks,
+                      const void* args);
+
+// The name that kernels know the dtype by.
+std::string type_name(DType dtype);
+
+// Where kernels report bad data.
+FaultRecord* fault_record();
+
+}  // namespace tessera::cuda

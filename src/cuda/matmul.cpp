@@ -1,0 +1,223 @@
+#include "src/array/kernels/matmul.h"
+
+#include <cublasLt.h>
+#include <tessera/error.h>
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "src/array/elementwise.h"
+#include "src/cuda/library.h"
+#include "src/cuda/runtime.h"
+#include "src/layout/hash.h"
+
+#define CUBLAS(function) TESSERA_IMPORT(cublas_lt, function)
+
+// cuBLASLt is column-major, and so sees each row-major matrix transposed. It is asked for
+// out^T = b^T a^T.
+namespace tessera::cuda {
+namespace {
+
+using std::int64_t;
+
+// What NVIDIA advises for Hopper and later.
+constexpr std::uint64_t kMostWorkspace = 32 << 20;
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail("cuBLASLt failed: {}", CUBLAS(cublasLtGetStatusString)(status));
+}
+
+cublasLtHandle_t handle() {
+  static const cublasLtHandle_t created = [] {
+    cublasLtHandle_t made = nullptr;
+    check(CUBLAS(cublasLtCreate)(&made));
+    return made;
+  }();
+  return created;
+}
+
+cudaDataType type_of(DType dtype) {
+  return dtype == f64   ? CUDA_R_64F
+         : dtype == f32 ? CUDA_R_32F
+         : dtype == f16 ? CUDA_R_16F
+                        : CUDA_R_16BF;
+}
+
+// cuBLASLt tells alignments apart up to 256 bytes.
+std::uint32_t alignment_of(const void* data) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) | 256;
+  return address & -address;
+}
+
+// Matrices as they lie in memory: `lines` of `length` neighbours, `leading` apart.
+struct Matrices {
+  explicit Matrices(const Array& given) : array(given) {
+    if (describe(-2, -1)) return;
+    is_transposed = describe(-1, -2);
+    if (is_transposed) return;
+    const bool is_repeated = given.rank() == 3 && given.stride(0) == 0;
+    array = clone(is_repeated ? given.narrow(0, 0, 1) : given).broadcast_to(given.shape());
+    describe(-2, -1);
+  }
+
+  std::uint32_t alignment() const { return alignment_of(array.data()); }
+
+  bool describe(int outer, int inner) {
+    length = array.size(inner);
+    lines = array.size(outer);
+    leading = lines == 1 ? length : array.stride(outer);
+    batch_stride = array.rank() == 3 && array.size(0) > 1 ? array.stride(0) : 0;
+    return (length == 1 || array.stride(inner) == 1) && leading >= length;
+  }
+
+  Array array;
+  int64_t length = 0, lines = 0, leading = 0, batch_stride = 0;
+  bool is_transposed = false;
+};
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+Owned<cublasLtMatrixLayout_t> layout_of(const Matrices& matrices) {
+  cublasLtMatrixLayout_t made = nullptr;
+  check(CUBLAS(cublasLtMatrixLayoutCreate)(&made, type_of(matrices.array.dtype()), matrices.length,
+                                           matrices.lines, matrices.leading));
+  Owned<cublasLtMatrixLayout_t> layout(made, CUBLAS(cublasLtMatrixLayoutDestroy));
+  if (matrices.array.rank() == 3 && matrices.array.size(0) > 1) {
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      check(CUBLAS(cublasLtMatrixLayoutSetAttribute)(made, attribute, &value, sizeof(value)));
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(matrices.array.size(0)));
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.batch_stride);
+  }
+  return layout;
+}
+
+// The descriptors of one kind of product, and the algorithm that cuBLASLt's heuristic picks for it.
+class Plan {
+ public:
+  Plan(const Matrices& out, const Matrices& a, const Matrices& b, const void* bias)
+      : out_(layout_of(out)), a_(layout_of(a)), b_(layout_of(b)) {
+    const bool is_double = a.array.dtype() == f64;
+    cublasLtMatmulDesc_t made = nullptr;
+    check(CUBLAS(cublasLtMatmulDescCreate)(&made,
+                                           is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                           is_double ? CUDA_R_64F : CUDA_R_32F));
+    operation_ = {made, CUBLAS(cublasLtMatmulDescDestroy)};
+    set(CUBLASLT_MATMUL_DESC_TRANSA, std::int32_t{b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+    set(CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+    if (bias) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    }
+    choose_algorithm(out.alignment(), a.alignment(), b.alignment());
+  }
+
+  bool is_supported() const { return found_ > 0; }
+
+  template <class Scale>
+  void run(const Array& out, const Array& a, const Array& b, const void* bias, Scale alpha,
+           Scale beta) {
+    if (bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    const std::size_t bytes = choice_.workspaceSize;
+    const Array workspace =
+        bytes ? Array({static_cast<int64_t>(bytes)}, u8, Device::cuda) : Array();
+    check(CUBLAS(cublasLtMatmul)(handle(), operation_.get(), &alpha, b.data(), b_.get(), a.data(),
+                                 a_.get(), &beta, out.data(), out_.get(), out.data(), out_.get(),
+                                 &choice_.algo, workspace.data(), bytes, stream()));
+  }
+
+ private:
+  template <class T>
+  void set(cublasLtMatmulDescAttributes_t attribute, T value) {
+    check(CUBLAS(cublasLtMatmulDescSetAttribute)(operation_.get(), attribute, &value, sizeof(T)));
+  }
+
+  void choose_algorithm(std::uint32_t out_alignment, std::uint32_t a_alignment,
+                        std::uint32_t b_alignment) {
+    cublasLtMatmulPreference_t made = nullptr;
+    check(CUBLAS(cublasLtMatmulPreferenceCreate)(&made));
+    const Owned<cublasLtMatmulPreference_t> owner(made, CUBLAS(cublasLtMatmulPreferenceDestroy));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(CUBLAS(cublasLtMatmulPreferenceSetAttribute)(made, attribute, &value, sizeof(value)));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+    // The other ways to split a sum round its parts to the output's dtype.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b_alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a_alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, out_alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, out_alignment);
+    const cublasStatus_t status =
+        CUBLAS(cublasLtMatmulAlgoGetHeuristic)(handle(), operation_.get(), b_.get(), a_.get(),
+                                               out_.get(), out_.get(), made, 1, &choice_, &found_);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+  }
+
+  Owned<cublasLtMatrixLayout_t> out_, a_, b_;
+  Owned<cublasLtMatmulDesc_t> operation_{nullptr, nullptr};
+  cublasLtMatmulHeuristicResult_t choice_{};
+  int found_ = 0;
+};
+
+// out = alpha a b + beta out + bias. False, with nothing done, if cuBLASLt has no algorithm for it.
+bool multiply(const kernels::Matmul& call, const Matrices& a, const Matrices& b, double beta,
+              const void* bias) {
+  using Key = SmallVector<int64_t, 24>;
+  struct Hash {
+    std::size_t operator()(const Key& key) const { return mix_all(0, key); }
+  };
+  constexpr std::size_t kMostPlans = 1024;
+  static std::mutex mutex;
+  static auto& plans = *new std::unordered_map<Key, Plan, Hash>;
+
+  const Matrices out(call.out);
+  Key key = {bias ? alignment_of(bias) : 0, call.out.numel()};
+  for (const Matrices* each : {&out, &a, &b}) {
+    const int64_t facts[] = {each->length,
+                             each->lines,
+                             each->leading,
+                             each->batch_stride,
+                             each->is_transposed,
+                             each->alignment(),
+                             int64_t(each->array.dtype())};
+    key.append(std::begin(facts), std::end(facts));
+  }
+  stream();  // cuBLASLt uses the current GPU.
+  const std::lock_guard lock(mutex);
+  if (plans.size() == kMostPlans) plans.clear();
+  Plan& plan = plans.try_emplace(key, out, a, b, bias).first->second;
+  if (!plan.is_supported()) return false;
+  if (call.a.dtype() == f64) {
+    plan.run<double>(call.out, a.array, b.array, bias, call.alpha, beta);
+  } else {
+    plan.run<float>(call.out, a.array, b.array, bias, call.alpha, beta);
+  }
+  return true;
+}
+
+// One aligned row that is added to every row, which cuBLASLt does as it writes.
+bool is_bias(const kernels::Matmul& call) {
+  const Array& row = call.addend;
+  return call.beta == 1 && row.dtype() == call.out.dtype() && row.dtype() == call.a.dtype() &&
+         call.out.rank() == 2 && call.out.size(0) > 1 && row.numel() > 1 &&
+         row.numel() == row.size(-1) && row.stride(-1) == 1 && alignment_of(row.data()) >= 16;
+}
+
+void run_matmul(const kernels::Matmul& call) {
+  const Matrices a(call.a), b(call.b);
+  const bool adds = call.addend && call.beta != 0;
+  if (adds && is_bias(call) && multiply(call, a, b, 0, call.addend.data())) return;
+  if (adds) copy(call.out, call.addend);
+  require(multiply(call, a, b, adds ? call.beta : 0, nullptr),
+          "cuBLASLt has no algorithm on this GPU for a product of {}{} and {}", call.a.dtype(),
+          call.a.shape(), call.b.shape());
+}
+
+const bool registered = kernels::matmul.implement(Device::cuda, run_matmul);
+
+}  // namespace
+}  // namespace tessera::cuda

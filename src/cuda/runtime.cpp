@@ -1,0 +1,124 @@
+#include "src/cuda/runtime.h"
+
+#include <tessera/error.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "src/array/backend.h"
+#include "src/layout/process.h"
+
+namespace tessera::cuda {
+namespace {
+
+int count_gpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorNoDevice || status == cudaErrorStubLibrary) return 0;
+  if (status == cudaErrorInsufficientDriver) {
+    // The runtime says this of an old driver and of none at all. Only the first is an error.
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    require(driver == 0,
+            "the NVIDIA driver supports CUDA {}.{}, but Tessera was built with CUDA {}. Update "
+            "the driver, or set CUDA_VISIBLE_DEVICES= to run on the CPU.",
+            driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return 0;
+  }
+  require(status == cudaSuccess,
+          "CUDA failed to start: {}. Set CUDA_VISIBLE_DEVICES= to run on the CPU.",
+          cudaGetErrorString(status));
+  return count;
+}
+
+int visible_gpus() {
+  // Hiding the GPUs must work with a broken driver too, so it does not go through the driver.
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  static const int count = visible && *visible == '\0' ? 0 : count_gpus();
+  return count;
+}
+
+struct Gpu {
+  Gpu() : ordinal(this_process.local_rank % visible_gpus()) {
+    const std::string starting = fmt::format("starting GPU {}", ordinal);
+    check(cudaSetDevice(ordinal), starting);
+    int major = 0, minor = 0;
+    check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal), starting);
+    check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal), starting);
+    architecture = major * 10 + minor;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), starting);
+    // With unified addressing, kernels and the host reach mapped memory at the same address.
+    void* mapped = nullptr;
+    check(cudaHostAlloc(&mapped, sizeof(Fault), cudaHostAllocMapped), starting);
+    fault = new (mapped) Fault;
+  }
+
+  int ordinal;
+  int architecture = 0;
+  cudaStream_t stream = nullptr;
+  Fault* fault = nullptr;
+};
+
+const Gpu& gpu() {
+  static const Gpu started;
+  thread_local bool is_current = false;
+  if (!is_current) [[unlikely]] {
+    check(cudaSetDevice(started.ordinal), "selecting the GPU");
+    is_current = true;
+  }
+  return started;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  int device_count() override { return visible_gpus(); }
+
+  void* allocate(std::size_t bytes) override {
+    gpu();
+    void* block = nullptr;
+    const cudaError_t status = cudaMalloc(&block, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // Or NVIDIA's libraries would take it for their own failure.
+      return nullptr;
+    }
+    check(status, "allocating memory");
+    return block;
+  }
+  // This runs in destructors. A failure of the GPU persists, and the next call reports it.
+  void release(void* block, std::size_t /*bytes*/) override {
+    cudaStreamSynchronize(stream());
+    cudaFree(block);
+  }
+
+  // The runtime stages pageable memory before it returns, but reads pinned memory later.
+  void upload(void* to, const void* from, std::size_t count) override {
+    if (count == 0) return;
+    check(cudaMemcpyAsync(to, from, count, cudaMemcpyHostToDevice, stream()), "copying to the GPU");
+    cudaPointerAttributes source{};
+    check(cudaPointerGetAttributes(&source, from), "copying to the GPU");
+    if (source.type != cudaMemoryTypeUnregistered) synchronize();
+  }
+  void download(void* to, const void* from, std::size_t count) override {
+    if (count == 0) return;
+    check(cudaMemcpyAsync(to, from, count, cudaMemcpyDeviceToHost, stream()),
+          "copying from the GPU");
+    synchronize();
+  }
+  void synchronize() override { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
+  Fault* fault() override { return gpu().fault; }
+};
+
+// Never destroyed: tensors in static variables may outlive it.
+const bool registered = register_backend(Device::cuda, *new GpuBackend);
+
+}  // namespace
+
+void check(cudaError_t status, std::string_view what) {
+  if (status != cudaSuccess) fail("CUDA failed while {}: {}", what, cudaGetErrorString(status));
+}
+
+cudaStream_t stream() { return gpu().stream; }
+
+int architecture() { return gpu().architecture; }
+
+}  // namespace tessera::cuda

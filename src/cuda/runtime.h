@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+// This rank's GPU.
+namespace tessera::cuda {
+
+// Throws, naming `what` and CUDA's reason, unless `status` is success.
+void check(cudaError_t status, std::string_view what);
+
+// The one stream that orders all kernels and copies. The first call starts the GPU,
+// and each thread's first call makes it that thread's current one.
+cudaStream_t stream();
+
+// 90 for compute capability 9.0.
+int architecture();
+
+}  // namespace tessera::cuda
