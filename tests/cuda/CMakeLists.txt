@@ -1,0 +1,37 @@
+if(NOT TESSERA_HAS_CUDA)
+  return()
+endif()
+
+# What needs the toolkit but no GPU.
+add_executable(test_cuda_build build_test.cpp)
+target_link_libraries(test_cuda_build PRIVATE tessera_local_main tessera)
+add_test(NAME test_cuda_build COMMAND test_cuda_build)
+
+file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_executable(test_cuda ${sources})
+target_link_libraries(test_cuda PRIVATE tessera_job_main)
+
+add_executable(has_gpu has_gpu.cpp)
+set_target_properties(has_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(has_gpu PRIVATE tessera_test_settings tessera)
+
+add_subdirectory(simulator)
+
+# Two tests of one command: on real GPUs, skipped where there is none, and in simulation.
+function(tessera_gpu_test name ranks)
+  set(command ${CMAKE_CURRENT_SOURCE_DIR}/launch_on_gpus $<TARGET_FILE:has_gpu> ${ranks} ${ARGN})
+  add_test(NAME gpu.${name} COMMAND ${command})
+  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
+                       PROCESSORS ${ranks} TIMEOUT 600)
+  if(TARGET tessera_simulated)
+    add_test(NAME simulated.${name} COMMAND ${command})
+    set_tests_properties(simulated.${name} PROPERTIES LABELS simulated PROCESSORS ${ranks} TIMEOUT 600
+      ENVIRONMENT_MODIFICATION
+      "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tessera_simulated>;CUDA_VISIBLE_DEVICES=unset:")
+  endif()
+endfunction()
+
+tessera_gpu_test(kernels 1 $<TARGET_FILE:test_cuda> [kernels])
+foreach(ranks IN ITEMS 1 2 4)
+  tessera_gpu_test(job.${ranks} ${ranks} $<TARGET_FILE:test_cuda> [job])
+endforeach()

@@ -1,0 +1,81 @@
+#include "src/array/kernels/selection.h"
+
+#include <cmath>
+
+#include "src/array/kernels/indexing.h"
+#include "src/array/kernels/scan.h"
+#include "tests/cuda/gpu/compare.h"
+
+namespace tessera::test {
+namespace {
+
+Shape resized(Shape shape, int dim, std::int64_t size) {
+  shape[dim] = size;
+  return shape;
+}
+
+}  // namespace
+
+TEST_CASE("a selection breaks ties as the CPU does, for any length and k", "[kernels]") {
+  const Shape shape = GENERATE(Shape{300, 5}, Shape{3, 700}, Shape{2, 9000}, Shape{1, 40000});
+  const int dim = GENERATE(0, 1);
+  const std::int64_t k = std::min<std::int64_t>(GENERATE(1, 3, 50, 2500, 9000), shape[dim]);
+  CAPTURE(shape, dim, k);
+  check_like_cpu([&](Inputs& any) {
+    const Array indices = any.empty(resized(shape, dim, k), i64);
+    kernels::select_first(
+        {indices, any.integers(shape, -999, 999, f32), dim, {k % 2 == 1, true}, 7});
+    return Arrays{indices};
+  });
+}
+
+TEST_CASE("a selection orders NaN, infinities, zeros and extreme integers", "[kernels]") {
+  const DType dtype = GENERATE(f64, bf16, i64, i8);
+  const kernels::Order order{GENERATE(false, true), GENERATE(false, true)};
+  const std::vector<double> reals = {0, NAN, -0.0, INFINITY, -2, -NAN, -INFINITY, 0};
+  const std::vector<double> integers = {0, 127, -128, -0x1p63, 0x1p62, -1, 127, 1};
+  check_like_cpu([&](Inputs& any) {
+    const Array indices = any.empty({8}, i64);
+    kernels::select_first(
+        {indices, any.of(is_floating(dtype) ? reals : integers, {8}, dtype), 0, order});
+    return Arrays{indices};
+  });
+}
+
+TEST_CASE("running sums go either way along any dimension", "[kernels]") {
+  const Shape shape = GENERATE(Shape{70, 11}, Shape{2, 140000}, Shape{1, 1});
+  const int dim = GENERATE(0, 1);
+  const bool is_reversed = GENERATE(false, true);
+  CAPTURE(shape, dim, is_reversed);
+  check_like_cpu(
+      [&](Inputs& any) {
+        const Array reals = any.empty(shape), counts = any.empty(shape, i64);
+        const Array carry = any.integers(resized(shape, dim, 1), 0, 9, f32);
+        kernels::cumsum({reals, any.integers(shape, -9, 10, f32), carry, dim, is_reversed});
+        kernels::cumsum({counts, any.integers(shape, 0, 2, boolean), {}, dim, is_reversed});
+        return Arrays{reals, counts};
+      },
+      0);
+}
+
+TEST_CASE("lookups pair elements or whole slices, and report a bad index", "[kernels]") {
+  const DType dtype = GENERATE(f32, bf16, boolean);
+  const int dim = GENERATE(0, 1);
+  const bool takes_slices = GENERATE(false, true);
+  const std::int64_t bound = GENERATE(12, 11);
+  CAPTURE(dtype, dim, takes_slices, bound);
+  check_like_cpu(
+      [&](Inputs& any) {
+        const Shape shape = resized({16, 16}, dim, 90);
+        const Array table = any.integers(resized(shape, dim, 6), 0, 2, dtype),
+                    picked = any.empty(shape, dtype);
+        const Array index = any.integers(takes_slices ? resized(shape, 1 - dim, 1) : shape, 0, 12)
+                                .broadcast_to(shape);
+        kernels::gather({picked, table, index, dim, 3, bound});
+        kernels::scatter_add({any.integers(shape, 0, 2, dtype), table, index, dim, 3, bound}, 4);
+        return Arrays{picked, table};
+      },
+      0);
+}
+
+}  // namespace tessera::test

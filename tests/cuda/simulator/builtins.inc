@@ -1,0 +1,64 @@
+// What NVRTC gives every kernel, for the host's compiler.
+#define __global__
+#define __grid_constant__
+#define __noinline__
+#define __shared__ static
+#define __launch_bounds__(threads)     \
+  declares_nothing();                  \
+  extern "C" const unsigned simulator_most_threads = threads; \
+  extern "C" void
+
+struct uint1 {
+  unsigned x;
+};
+
+extern "C" {
+[[gnu::const]] const uint1* simulator_position();
+void simulator_barrier();
+unsigned simulator_shuffle(unsigned mask, unsigned value, unsigned lane);
+float simulator_f16_to_f32(unsigned short bits);
+unsigned short simulator_f32_to_f16(float value);
+unsigned short simulator_f32_to_bf16(float value);
+
+#define UNARY(name)       \
+  double name(double x); \
+  float name##f(float x);
+#define BINARY(name)                \
+  double name(double a, double b); \
+  float name##f(float a, float b);
+UNARY(fabs) UNARY(rint) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(expm1)
+UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin)
+UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
+BINARY(fmod) BINARY(pow) BINARY(atan2)
+}
+
+#define threadIdx simulator_position()[0]
+#define blockIdx simulator_position()[1]
+#define blockDim simulator_position()[2]
+#define gridDim simulator_position()[3]
+#define memcpy __builtin_memcpy
+
+inline void __syncthreads() { simulator_barrier(); }
+inline void __threadfence_system() {}
+inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int distance) {
+  return simulator_shuffle(mask, value, threadIdx.x ^ distance);
+}
+inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long>(a) * b >> 32; }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+// Fibers are never interrupted.
+inline unsigned atomicAdd(unsigned* sum, unsigned value) { return (*sum += value) - value; }
+
+// In place of `ptx.cuh`.
+namespace tessera::cuda {
+inline float f16_to_f32(unsigned short bits) { return simulator_f16_to_f32(bits); }
+inline unsigned short f32_to_f16(float value) { return simulator_f32_to_f16(value); }
+inline unsigned short f32_to_bf16(float value) { return simulator_f32_to_bf16(value); }
+template <int kCount>
+void store_words(unsigned* to, const unsigned* words) {
+  if (reinterpret_cast<unsigned long>(to) % (4 * kCount) != 0) __builtin_trap();
+  for (int i = 0; i < kCount; ++i) to[i] = words[i];
+}
+}  // namespace tessera::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+// A stand-in for a GPU, for tests alone. It takes the place of the CUDA runtime, NVRTC, cuBLASLt,
+// cuSOLVER and NCCL, so that the real host code runs, and with it the real source of the kernels,
+// compiled for the host. It knows what NVIDIA's headers and manuals say, and nothing of a real
+// GPU's timing, memory model or rounding.
+namespace simulator {
+
+// Ends the process: the program did what a GPU would not allow.
+[[noreturn]] void refuse(const std::string& why);
+
+inline void expect(bool condition, const char* rule) {
+  if (!condition) refuse(rule);
+}
+
+// Device memory. It starts as NaN, and is out of the host's reach but while a `DeviceAccess` lives.
+void* allocate(std::size_t bytes);
+void release(void* block);
+bool is_allocated(const void* first, std::size_t bytes);
+
+struct DeviceAccess {
+  DeviceAccess();
+  ~DeviceAccess();
+  DeviceAccess(const DeviceAccess&) = delete;
+  DeviceAccess& operator=(const DeviceAccess&) = delete;
+};
+
+// Pinned host memory, which kernels may use too.
+void* allocate_mapped(std::size_t bytes);
+bool is_mapped(const void* first, std::size_t bytes);
+
+// A kernel, compiled for the host.
+struct Kernel {
+  std::string name;
+  void (*thread)(const void* args);
+  std::size_t argument_bytes;
+  unsigned most_threads;
+  // Where its library lies, which holds its constants and its shared memory.
+  std::uintptr_t image_begin, image_end;
+};
+
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* args);
+
+// Transfers end as late as they may: when their stream is waited for. Each stream counts the
+// groups of transfers that it was given.
+std::int64_t started_transfers(const void* stream);
+bool end_transfers(const void* stream, std::int64_t count, bool may_wait);
+
+extern "C" {
+float simulator_f16_to_f32(std::uint16_t bits);
+std::uint16_t simulator_f32_to_f16(float value);
+std::uint16_t simulator_f32_to_bf16(float value);
+}
+
+}  // namespace simulator

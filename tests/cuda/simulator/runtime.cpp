@@ -1,0 +1,196 @@
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "tests/cuda/simulator/device.h"
+
+using simulator::expect;
+
+struct CUstream_st {};
+
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  std::int64_t transfers = 0;
+};
+
+struct CUlib_st {
+  void* handle;
+  simulator::Kernel kernel;
+};
+
+namespace {
+
+int current_device = 0;
+
+int device_count() {
+  const char* count = std::getenv("SIMULATED_GPUS");
+  return count ? std::atoi(count) : 1;
+}
+
+template <class T>
+T* symbol(cudaLibrary_t library, const char* name) {
+  return reinterpret_cast<T*>(dlsym(library->handle, name));
+}
+
+int find_image(dl_phdr_info* image, std::size_t /*size*/, void* data) {
+  auto& kernel = *static_cast<simulator::Kernel*>(data);
+  std::uintptr_t end = 0;
+  for (int i = 0; i < image->dlpi_phnum; ++i) {
+    end =
+        std::max(end, image->dlpi_addr + image->dlpi_phdr[i].p_vaddr + image->dlpi_phdr[i].p_memsz);
+  }
+  kernel.image_begin = image->dlpi_addr;
+  kernel.image_end = end;
+  const auto code = reinterpret_cast<std::uintptr_t>(kernel.thread);
+  return code >= kernel.image_begin && code < end;
+}
+
+}  // namespace
+
+const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated error"; }
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = device_count();
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  current_device = device;
+  return device >= 0 && device < device_count() ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int device) {
+  std::snprintf(id, length, "0000:%02x:00.0", device);
+  return cudaSuccess;
+}
+
+// An H100.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? 9 : 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** block, std::size_t bytes) {
+  *block = simulator::allocate(bytes);
+  return *block ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void* block) {
+  simulator::release(block);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** block, std::size_t bytes, unsigned /*flags*/) {
+  *block = simulator::allocate_mapped(bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  attributes->type = simulator::is_allocated(pointer, 1) ? cudaMemoryTypeDevice
+                     : simulator::is_mapped(pointer, 1)  ? cudaMemoryTypeHost
+                                                         : cudaMemoryTypeUnregistered;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t /*stream*/) {
+  expect(simulator::is_allocated(to, bytes) == (kind != cudaMemcpyDeviceToHost) &&
+             simulator::is_allocated(from, bytes) == (kind != cudaMemcpyHostToDevice),
+         "a copy's addresses do not match its direction");
+  expect(std::abs(static_cast<char*>(to) - static_cast<const char*>(from)) >=
+             static_cast<std::ptrdiff_t>(bytes),
+         "a copy's ends overlap");
+  const simulator::DeviceAccess access;
+  std::memcpy(to, from, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  *stream = new CUstream_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(stream, flags);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  simulator::end_transfers(stream, simulator::started_transfers(stream), true);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  const bool is_done =
+      simulator::end_transfers(stream, simulator::started_transfers(stream), false);
+  return is_done ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, simulator::started_transfers(stream)};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t /*stream*/, cudaEvent_t event, unsigned /*flags*/) {
+  simulator::end_transfers(event->stream, event->transfers, true);
+  return cudaSuccess;
+}
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption*, void**,
+                                unsigned, cudaLibraryOption*, void**, unsigned) {
+  void* handle = dlopen(static_cast<const char*>(code), RTLD_NOW);
+  if (!handle) simulator::refuse(dlerror());
+  *library = new CUlib_st{handle, {}};
+  return cudaSuccess;
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  dlclose(library->handle);
+  delete library;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* handle, cudaLibrary_t library, const char* name) {
+  if (!symbol<void>(library, name)) return cudaErrorSymbolNotFound;
+  simulator::Kernel& kernel = library->kernel;
+  kernel.name = name;
+  kernel.thread = symbol<void(const void*)>(library, "simulator_thread");
+  kernel.argument_bytes = *symbol<std::size_t>(library, "simulator_argument_bytes");
+  kernel.most_threads = *symbol<unsigned>(library, "simulator_most_threads");
+  dl_iterate_phdr(find_image, &kernel);
+  *handle = reinterpret_cast<cudaKernel_t>(&kernel);
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** args,
+                             std::size_t shared_bytes, cudaStream_t /*stream*/) {
+  expect(grid.y * grid.z * block.y * block.z == 1 && shared_bytes == 0,
+         "the simulator runs grids of one dimension, with static shared memory");
+  simulator::run_grid(*static_cast<const simulator::Kernel*>(kernel), grid.x, block.x, args[0]);
+  return cudaSuccess;
+}
