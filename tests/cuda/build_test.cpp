@@ -7,6 +7,7 @@
 #include "src/array/kernel.h"
 #include "src/array/kernels/convolution.h"
 #include "src/cuda/compiler.h"
+#include "src/cuda/library.h"
 #include "tests/support/catch.h"
 
 namespace tessera {
@@ -29,18 +30,21 @@ TEST_CASE("without a driver there is no GPU, and asking for one says so") {
   CHECK_THROWS_WITH(backend(Device::cuda), Mentions("no usable GPU"));
 }
 
-TEST_CASE("NVIDIA's math libraries and NCCL are not loaded until they are used") {
+TEST_CASE("NVIDIA's math libraries and NCCL are loaded when they are first used") {
   std::ostringstream maps;
   maps << std::ifstream("/proc/self/maps").rdbuf();
   REQUIRE_THAT(maps.str(), Mentions("libtessera"));
   for (const char* library : {"libcublas", "libcusolver", "libnccl"}) {
     CHECK_THAT(maps.str(), !Mentions(library));
   }
+  CHECK(cuda::find_symbol(cuda::Library::cublas_lt, "cublasLtMatmul"));
+  CHECK(cuda::find_symbol(cuda::Library::cusolver, "cusolverDnDgesvd"));
+  CHECK(cuda::find_symbol(cuda::Library::nccl, "ncclSend"));
+  CHECK_THROWS_WITH(cuda::find_symbol(cuda::Library::nccl, "ncclAbsent"), Mentions("ncclAbsent"));
 }
 
 TEST_CASE("NVRTC compiles for the oldest architecture and for later ones") {
-  const std::string source = R"(#include "src/array/kernels/convolution.h"
-#include "src/cuda/device/elements.cuh"
+  const std::string source = R"(#include "src/cuda/device/elements.cuh"
     using namespace tessera::cuda;
     __global__ void convert(bf16* a, f16* b) { *a = narrow<bf16>(widen(*b)); })";
   for (const int architecture : {75, 80, 90, 100}) {
