@@ -1,8 +1,8 @@
 #include "options.h"
 
+#include <CLI/CLI.hpp>
 #include <tessera/run.h>
 
-#include <CLI/CLI.hpp>
 #include <charconv>
 
 namespace ts = tessera;
@@ -50,8 +50,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
     const auto store = [&value](const std::string& text) { value = text; };
     app.add_option_function<std::string>(name, store, help)->type_name(type);
   };
-  add_text("--mesh", mesh, "M",
-           "dp=2, tp=2 or dp=2,tp=2: dp splits the batch, tp the model (default: dp over all ranks)");
+  add_text(
+      "--mesh", mesh, "M",
+      "dp=2, tp=2 or dp=2,tp=2: dp splits the batch, tp the model (default: dp over all ranks)");
   add_text("--device", device, "cpu|cuda", "Where to compute (default: GPUs if there are any)");
   add_text("--data", options.data, "FILE", "The text to learn (default: a built-in story)");
   add_text("--log", options.log, "FILE", "Gets a line of JSON as each step ends");
@@ -60,7 +61,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   add_number(app, "--batch", options.batch, 1, kMillion, "Sequences in a step, over all ranks");
   add_number(app, "--lr", options.lr, 0, 10, "Learning rate, after a short warm-up");
   add_number(app, "--layers", options.model.layers, 1, 1000, "Transformer blocks");
-  add_number(app, "--heads", options.model.heads, 1, 65536, "Attention heads; they divide the width");
+  add_number(app, "--heads", options.model.heads, 1, 65536,
+             "Attention heads; they divide the width");
   add_number(app, "--width", options.model.width, 1, 65536, "Features of each token");
   add_number(app, "--context", options.model.context, 1, kMillion, "Bytes in a sequence");
   add_number(app, "--sample", options.sample, 0, kMillion, "Bytes to generate at the end");

@@ -59,7 +59,8 @@ void Report::step_done(std::int64_t step, float loss) {
   const double step_seconds = silence / (step - last_shown_step_);
   const std::string steps = std::to_string(options_.steps);
   ts::println("step {:>{}}/{}   loss {:.4f}   {:>9} tokens/s   {} left", step, steps.size(), steps,
-              loss, with_commas(std::llround(options_.batch * options_.model.context / step_seconds)),
+              loss,
+              with_commas(std::llround(options_.batch * options_.model.context / step_seconds)),
               as_time((options_.steps - step) * step_seconds));
   last_shown_at_ = now;
   last_shown_step_ = step;

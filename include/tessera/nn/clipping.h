@@ -13,6 +13,7 @@ namespace tessera::nn {
 /// The parameters may be plain or lie on several meshes. Unless one mesh holds the ranks of all
 /// the others, every rank of the job must make the call. A parameter on `mesh.sub(...)` counts
 /// once, since each of those parts of the mesh holds a copy.
-Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm);
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm,
+                       CallSite site = CallSite::here());
 
 }  // namespace tessera::nn
