@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "src/cpu/attention_rows.h"
 #include "src/cpu/runs.h"
@@ -42,7 +43,19 @@ class Scorer : protected Sizes {
   explicit Scorer(const kernels::Attention& call) : Sizes(call), call_(call) {}
 
   void load_keys(std::int64_t batch, std::int64_t key_head) {
-    pack(keys_across_.matrix, matrix_of(call_.key, batch, key_head).transposed(), size, seen_keys);
+    keys_across_ =
+        at_hand(key_buffer_, matrix_of(call_.key, batch, key_head).transposed(), size, seen_keys);
+  }
+
+  // Keys or values in `buffer`. A few rows, as in decoding, read them where they lie instead.
+  Matrix at_hand(const Buffer& buffer, const Matrix& matrix, std::int64_t height,
+                 std::int64_t width) const {
+    if (rows <= kFewRows) return matrix;
+    pack(buffer.matrix, matrix, height, width);
+    return buffer.matrix;
+  }
+  void multiply_at_hand(const Product& product) const {
+    rows <= kFewRows ? multiply(product) : multiply_in_cache(product);
   }
 
   void load_queries(std::int64_t batch, std::int64_t head, std::int64_t first) {
@@ -63,8 +76,8 @@ class Scorer : protected Sizes {
         pack(scores.values, mask_.from(0, first), count_, scores.columns);
         if (!vectors_.open_mask(scores, mask_.dtype == boolean)) continue;
       }
-      multiply_in_cache({scores.values, queries_.matrix, keys_across_.matrix.from(0, first), count_,
-                         scores.columns, size, call_.scale, call_.mask ? scores.values : Matrix{}});
+      multiply_at_hand({scores.values, queries_.matrix, keys_across_.from(0, first), count_,
+                        scores.columns, size, call_.scale, call_.mask ? scores.values : Matrix{}});
       use(first, scores);
     }
   }
@@ -75,7 +88,8 @@ class Scorer : protected Sizes {
   std::int64_t count_ = 0;
 
  private:
-  const Buffer keys_across_{size, seen_keys, dtype};
+  const Buffer key_buffer_{size, seen_keys, dtype};
+  Matrix keys_across_;
   const Buffer scores_{block_rows, block_keys, dtype};
   Matrix mask_;
   std::int64_t visible_ = 0;
@@ -97,8 +111,8 @@ class Forward : Scorer {
     for_each_block([&](std::int64_t first_key, const Scores& weights) {
       vectors_.exponentiate(weights, maxima.data(), sums.data(), factors.data());
       if (earlier.data) vectors_.scale_rows(mixed, factors.data());
-      multiply_in_cache({mixed.values, weights.values, values_.matrix.from(first_key, 0), count_,
-                         value_size, weights.columns, 1, earlier});
+      multiply_at_hand({mixed.values, weights.values, values_.from(first_key, 0), count_,
+                        value_size, weights.columns, 1, earlier});
       earlier = mixed.values;
     });
     if (!earlier.data) mixed_.clear();
@@ -116,12 +130,14 @@ class Forward : Scorer {
   void load_key_head(std::int64_t batch, std::int64_t key_head) {
     if (std::exchange(loaded_, batch * heads + key_head) == batch * heads + key_head) return;
     load_keys(batch, key_head);
-    pack(values_.matrix, matrix_of(call_.value, batch, key_head), seen_keys, value_size);
+    values_ =
+        at_hand(value_buffer_, matrix_of(call_.value, batch, key_head), seen_keys, value_size);
   }
 
   const Array& out_;
   const Array& log_sums_;
-  const Buffer values_{seen_keys, value_size, dtype};
+  const Buffer value_buffer_{seen_keys, value_size, dtype};
+  Matrix values_;
   const Buffer mixed_{block_rows, value_size, dtype};
   std::int64_t loaded_ = -1;
 };

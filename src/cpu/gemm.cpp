@@ -1,6 +1,7 @@
 #include "src/cpu/gemm.h"
 
 #include <optional>
+#include <utility>
 
 #include "src/cpu/gemm_bf16.h"
 #include "src/cpu/gemm_tiles.h"
@@ -20,9 +21,7 @@ constexpr std::int64_t kSlabBytes = 1536;
 constexpr std::int64_t kCompactBytes = 128 << 10;
 // Products of 16-bit floats go through blocks of f32 sums with this many columns.
 constexpr std::int64_t kWideColumns = 768;
-// Up to this many rows, reading `b` costs more than the arithmetic,
-constexpr std::int64_t kFewRows = 4;
-// so it is read along its runs, as many at a time as the processor follows by itself.
+// With few rows, `b` is read along its runs, as many at a time as the processor follows by itself.
 constexpr std::int64_t kStreams = 16;
 constexpr std::int64_t kMultiplyAddsPerElement = 16;
 
@@ -126,22 +125,29 @@ void multiply_block(Product p, const GemmTiles& tiles) {
   }
 }
 
-// At most one block of rows and `kWideColumns`, of 16-bit floats.
+bool suits_dots(const Product& p) { return p.m <= kFewRows && p.k >= 32 && p.b.row_stride == 1; }
+
+// At most one block of rows and `kWideColumns`, where some matrix holds 16-bit floats.
 void multiply_narrow_block(Product p, const GemmTiles& tiles) {
   const Matrix out = p.c;
   std::optional<Buffer> sums;
   if (out.dtype != f32) p.c = sums.emplace(p.m, p.n, f32).matrix;
-  suits_bf16_units(p) ? multiply_in_bf16_units(p) : multiply_block(p, tiles);
+  if (suits_dots(p)) {
+    const Buffer rows(p.m, p.k, f32);
+    pack(rows.matrix, std::exchange(p.a, rows.matrix), p.m, p.k);
+    if (p.addend.data) pack(p.c, std::exchange(p.addend, p.c), p.m, p.n);
+    tiles.multiply_by_dots(p);
+  } else if (suits_bf16_units(p)) {
+    multiply_in_bf16_units(p);
+  } else {
+    multiply_block(p, tiles);
+  }
   if (sums) unpack(out, p.c, p.m, p.n);
 }
 
 bool is_all_of(const Product& p, DType dtype) {
   return p.a.dtype == dtype && p.b.dtype == dtype && p.c.dtype == dtype &&
          (!p.addend.data || p.addend.dtype == dtype);
-}
-
-bool suits_dots(const Product& p) {
-  return p.m <= kFewRows && p.k >= 32 && p.a.column_stride == 1 && p.b.row_stride == 1;
 }
 
 Product transposed(const Product& p) {
@@ -165,7 +171,7 @@ void multiply_by_dots(const Product& p, const GemmTiles& tiles) {
 // Threads share out the strips of all blocks. However those fall, the sum for an element runs over
 // the same slabs in the same order.
 void multiply_by_blocks(const Product& p, const GemmTiles& tiles) {
-  const bool is_narrow = size_of(p.a.dtype) == 2 || size_of(p.c.dtype) == 2;
+  const bool is_narrow = size_of(p.b.dtype) == 2 || size_of(p.c.dtype) == 2;
   const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
@@ -188,8 +194,9 @@ void multiply(const Product& p) {
   const DType dtype = accumulator_of(p.c.dtype);
   const GemmTiles& tiles = gemm_tiles(dtype);
   if (is_all_of(p, dtype)) {
-    if (suits_dots(p)) return multiply_by_dots(p, tiles);
-    if (p.n <= kFewRows && suits_dots(transposed(p))) return multiply_by_dots(transposed(p), tiles);
+    if (suits_dots(p) && p.a.column_stride == 1) return multiply_by_dots(p, tiles);
+    if (p.b.row_stride == 1 && suits_dots(transposed(p)))
+      return multiply_by_dots(transposed(p), tiles);
     const bool is_tiny = p.n <= tiles.panel_width && p.m <= 64 && p.k <= 64;
     if (is_tiny && has_dense_rows(p.b, p.n, dtype) &&
         (!p.addend.data || has_dense_rows(p.addend, p.n, dtype))) {

@@ -57,6 +57,9 @@ struct Product {
   double beta = 1;
 };
 
+// Up to this many rows in `a`, reading `b` costs more than the arithmetic, so packing it is a loss.
+inline constexpr std::int64_t kFewRows = 4;
+
 // Shares a large product among the threads. Its bits do not depend on their number.
 void multiply(const Product& product);
 

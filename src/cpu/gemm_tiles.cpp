@@ -111,33 +111,48 @@ void multiply_panel(const Product& p, Lookahead next) {
   multiply_tiles<T, kVectors, false>(p, next);
 }
 
+template <class T, DType kStored>
+HWY_INLINE Vec<T> load_stored(const std::byte* run, std::int64_t at) {
+  const auto* halves = reinterpret_cast<const std::uint16_t*>(run);
+  if constexpr (kStored == bf16) {
+    return load_bf16(halves + at);
+  } else if constexpr (kStored == f16) {
+    return load_f16(halves + at);
+  } else {
+    return load(reinterpret_cast<const T*>(run) + at);
+  }
+}
+
 // Each element is one dot product. Several columns of `b` stream at once, and every row of `a`
 // meets them while they are in the cache.
-template <class T>
-void multiply_by_dots(const Product& p) {
+template <class T, DType kStored>
+void take_dots(const Product& p) {
   constexpr int kColumns = 8;
-  const std::int64_t whole = p.k - p.k % kLanes<T>;
-  const auto in_tail = hn::FirstN(Tag<T>(), p.k - whole);
+  // The last vector ends with the run, so it repeats some lanes of the one before it.
+  const std::int64_t last = p.k - kLanes<T>;
+  const auto repeated = hn::FirstN(Tag<T>(), (kLanes<T> - p.k % kLanes<T>) % kLanes<T>);
   for (std::int64_t first = 0; first < p.n; first += kColumns) {
-    const T* b[kColumns];
+    const std::byte* b[kColumns];
 #pragma GCC unroll 8
-    for (int j = 0; j < kColumns; ++j) b[j] = p.b.at<T>(0, std::min(first + j, p.n - 1));
+    for (int j = 0; j < kColumns; ++j) b[j] = p.b.at(0, std::min(first + j, p.n - 1));
     for (std::int64_t row = 0; row < p.m; ++row) {
       const T* a = p.a.at<T>(row, 0);
       Vec<T> sums[kColumns];
 #pragma GCC unroll 8
-      for (int j = 0; j < kColumns; ++j) {
-        sums[j] = whole == p.k ? splat<T>(0)
-                               : load_where(in_tail, a + whole) * load_where(in_tail, b[j] + whole);
-      }
-      for (std::int64_t i = 0; i < whole; i += kLanes<T>) {
+      for (int j = 0; j < kColumns; ++j) sums[j] = splat<T>(0);
+      for (std::int64_t i = 0; i < last; i += kLanes<T>) {
         const Vec<T> factor = load(a + i);
 #pragma GCC unroll 8
-        for (int j = 0; j < kColumns; ++j) sums[j] = hn::MulAdd(factor, load(b[j] + i), sums[j]);
+        for (int j = 0; j < kColumns; ++j) {
+          sums[j] = hn::MulAdd(factor, load_stored<T, kStored>(b[j], i), sums[j]);
+        }
       }
       T dots[kColumns];
 #pragma GCC unroll 8
-      for (int j = 0; j < kColumns; ++j) dots[j] = sum_of_lanes(sums[j]);
+      for (int j = 0; j < kColumns; ++j) {
+        const Vec<T> terms = load(a + last) * load_stored<T, kStored>(b[j], last);
+        dots[j] = sum_of_lanes(sums[j] + hn::IfThenZeroElse(repeated, terms));
+      }
       for (std::int64_t column = first; column < std::min(first + kColumns, p.n); ++column) {
         T value = static_cast<T>(p.alpha) * dots[column - first];
         if (p.addend.data) value += static_cast<T>(p.beta) * *p.addend.at<T>(row, column);
@@ -145,6 +160,15 @@ void multiply_by_dots(const Product& p) {
       }
     }
   }
+}
+
+template <class T>
+void multiply_by_dots(const Product& p) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (p.b.dtype == bf16) return take_dots<T, bf16>(p);
+    if (p.b.dtype == f16) return take_dots<T, f16>(p);
+  }
+  take_dots<T, dtype_of<T>()>(p);
 }
 
 // Each round sorts the even lanes of two vectors from the odd ones, which moves one bit of an

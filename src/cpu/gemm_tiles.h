@@ -34,8 +34,8 @@ struct GemmTiles {
   // A product of at most that many columns. All its matrices hold `T`, and all but `a` have dense
   // rows.
   void (*multiply_panel)(const Product& product, Lookahead next);
-  // A product of `T`s in which the rows of `a` and the columns of `b` are dense. The addend holds
-  // `T` too, and `c` may have any strides.
+  // A product in which the rows of `a` and the columns of `b` are dense, and at least a vector
+  // long. All but `b` hold `T`, and `c` may have any strides.
   void (*multiply_by_dots)(const Product& product);
   void (*pack)(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns);
 };
