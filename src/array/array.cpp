@@ -59,6 +59,12 @@ Array Array::without_data(const Shape& shape, const Dims& strides, DType dtype, 
   return array;
 }
 
+Array Array::borrowed(std::byte* data, const Shape& shape, DType dtype, Device device) {
+  Array array = without_data(shape, row_major_strides(shape), dtype, device);
+  array.storage_ = std::make_shared<Storage>(data, array.nbytes(), device);
+  return array;
+}
+
 bool Array::is_contiguous() const {
   std::int64_t step = 1;
   for (int dim = rank() - 1; dim >= 0; --dim) {

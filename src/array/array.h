@@ -22,6 +22,8 @@ class Array {
   Array(const Shape& shape, DType dtype, Device device);
   // New and uninitialised, with its dimensions in the order in which `strides` has them.
   static Array ordered_like(const Dims& strides, const Shape& shape, DType dtype, Device device);
+  // Row-major elements in memory that stays its owner's.
+  static Array borrowed(std::byte* data, const Shape& shape, DType dtype, Device device);
   // Shape and strides alone, to work out views on.
   static Array without_data(const Shape& shape, const Dims& strides, DType dtype, Device device);
 

@@ -125,7 +125,9 @@ CachingAllocator& allocator(Device device) {
 Storage::Storage(std::size_t bytes, Device device)
     : data_(allocator(device).allocate(SizeClass(bytes))), bytes_(bytes), device_(device) {}
 
-Storage::~Storage() { allocator(device_).release(data_, SizeClass(bytes_)); }
+Storage::~Storage() {
+  if (!is_borrowed_) allocator(device_).release(data_, SizeClass(bytes_));
+}
 
 MemoryStats memory_stats(Device device) { return allocator(device).stats(); }
 void reset_peak_memory(Device device) { allocator(device).reset_peak(); }

@@ -11,6 +11,9 @@ namespace tessera {
 class Storage {
  public:
   Storage(std::size_t bytes, Device device);
+  // Memory that stays its owner's.
+  Storage(std::byte* data, std::size_t bytes, Device device)
+      : data_(data), bytes_(bytes), device_(device), is_borrowed_(true) {}
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -25,6 +28,7 @@ class Storage {
   std::byte* data_;
   std::size_t bytes_;
   Device device_;
+  bool is_borrowed_ = false;
 };
 
 }  // namespace tessera
