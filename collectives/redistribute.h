@@ -34,4 +34,15 @@ Array move(const Move& move);
 // The same for many tensors, which share one collective where they share a mesh.
 std::vector<Array> move_all(std::span<const Move> moves);
 
+// Moves that are under way. Their local arrays must not be written until they have finished.
+class Moving {
+ public:
+  virtual ~Moving() = default;
+  // Called once, and by all ranks in one order among their other collectives.
+  virtual std::vector<Array> finish() = 0;
+};
+
+// Starts `move_all` without waiting for other ranks. It stages all of its pieces at once.
+std::unique_ptr<Moving> start_moves(std::span<const Move> moves);
+
 }  // namespace tessera

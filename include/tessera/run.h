@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/call_site.h>
 #include <tessera/device.h>
 
 #include <cstdint>
@@ -13,15 +14,16 @@ namespace tessera {
 int run(int argc, char** argv, const std::function<void()>& program);
 
 /// Waits until every rank of the job has called it.
-void barrier();
+void barrier(CallSite site = CallSite::here());
 
 /// How long a rank waits for a late one before it names it and throws. The default is 600 seconds,
 /// or the value of `TESSERA_TIMEOUT`.
 void set_timeout(double seconds);
 
-/// Whether any rank has had SIGTERM since the first call, which starts to listen for it. It is a
-/// collective, so that a training loop can save and stop at the same step on every rank.
-bool stop_requested();
+/// Whether any rank has had SIGTERM since the first call, which starts to listen for it. All ranks
+/// call it and get one answer, so that a loop can save and stop at the same step. It is not
+/// counted.
+bool stop_requested(CallSite site = CallSite::here());
 
 /// Waits until this rank's devices have finished the work given to them.
 void synchronize();

@@ -1,0 +1,160 @@
+#include <tessera/mpi.h>
+#include <tessera/run.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "collectives/checks.h"
+#include "collectives/collective.h"
+#include "collectives/job.h"
+
+namespace tessera {
+namespace {
+
+using comm::Job;
+
+// How long a rank that has failed leaves it to another to end the job.
+constexpr unsigned kDeferSeconds = 3;
+
+constinit bool is_guest = false;
+volatile std::sig_atomic_t has_had_sigterm = 0;
+
+bool has_launcher() {
+  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
+         std::getenv("PMI_RANK") != nullptr;
+}
+
+// The message of what `work` throws, if it does.
+std::optional<std::string> failure_of(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
+}
+
+int report(const std::optional<std::string>& failure) {
+  if (!failure) return EXIT_SUCCESS;
+  std::fflush(stdout);
+  const std::string where =
+      this_process.world_size > 1 ? fmt::format(" on rank {}", this_process.rank) : "";
+  std::fputs(fmt::format("error{}: {}\n", where, *failure).c_str(), stderr);
+  return EXIT_FAILURE;
+}
+
+// The other ranks may be anywhere, so only the launcher can stop them.
+[[noreturn]] void end_job(const std::string& failure) {
+  std::fflush(nullptr);
+  bool speaks = true;
+  if (Job* job = Job::current()) failure_of([&] { speaks = job->claim_last_word(); });
+  if (!speaks) sleep(kDeferSeconds);
+  report(failure);
+  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  std::_Exit(EXIT_FAILURE);
+}
+
+int run_alone(const std::function<void()>& program) {
+  return report(failure_of([&] {
+    comm::settle_alone();
+    program();
+    check_before_read();
+  }));
+}
+
+}  // namespace
+
+int run(int argc, char** argv, const std::function<void()>& program) {
+  int has_started = 0;
+  MPI_Initialized(&has_started);
+  if (has_started != 0) {
+    return report(
+        "MPI has been started before `run`: in a program that uses MPI itself, or runs "
+        "several jobs, use `MpiGuest` from <tessera/mpi.h>");
+  }
+  if (!has_launcher()) return run_alone(program);
+
+  int threading = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+  const std::optional<std::string> failure = failure_of([&] {
+    Job& job = Job::start(MPI_COMM_WORLD);
+    job.settle();
+    program();
+    job.finish();
+  });
+  if (failure) end_job(*failure);
+  MPI_Finalize();
+  return EXIT_SUCCESS;
+}
+
+MpiGuest::MpiGuest(MPI_Comm communicator) : exceptions_(std::uncaught_exceptions()) {
+  int has_started = 0;
+  MPI_Initialized(&has_started);
+  require(has_started != 0, "MpiGuest needs MPI_Init first; `tessera::run` does both");
+  require(communicator != MPI_COMM_NULL, "MpiGuest was given MPI_COMM_NULL");
+  Job& job = Job::start(communicator);
+  try {
+    job.settle();
+  } catch (...) {
+    job.abandon();
+    throw;
+  }
+  is_guest = true;
+}
+
+MpiGuest::~MpiGuest() noexcept(false) {
+  is_guest = false;
+  Job& job = *Job::current();
+  if (std::uncaught_exceptions() > exceptions_) {
+    failure_of([&] {
+      job.watch.condemn(fmt::format("rank {} has left the job with an exception", rank()));
+    });
+    job.abandon();
+    return;
+  }
+  try {
+    job.finish();
+  } catch (...) {
+    job.abandon();
+    throw;
+  }
+}
+
+void barrier(CallSite site) {
+  const CallerScope caller({"barrier", site});
+  static const auto subject = std::make_shared<const comm::Subject>("all ranks of the job");
+  comm::barrier_among(comm::world_group(), subject);
+}
+
+void set_timeout(double seconds) {
+  require(seconds > 0, "a time-out must be a positive number of seconds, got {}", seconds);
+  if (Job* job = Job::current()) job->watch.timeout_seconds = seconds;
+}
+
+bool stop_requested(CallSite site) {
+  const CallerScope caller({"stop_requested", site});
+  require(!is_guest, "stop_requested handles SIGTERM, which a guest leaves to its host program");
+  [[maybe_unused]] static const auto before =
+      std::signal(SIGTERM, [](int) { has_had_sigterm = 1; });
+  static const auto subject = std::make_shared<const comm::Subject>("a vote of all ranks");
+  return comm::fold_over_job(subject, has_had_sigterm, std::bit_or<>(), false) != 0;
+}
+
+void synchronize() {
+  if (Job* job = Job::current()) job->drain();
+  synchronize_devices();
+}
+
+CommStats comm_stats() { return comm::counted; }
+
+void print_once(std::string_view text) {
+  if (this_process.rank != 0) return;
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+}  // namespace tessera

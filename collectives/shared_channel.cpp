@@ -1,0 +1,258 @@
+#include "collectives/shared_channel.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "src/array/backend.h"
+#include "src/array/elementwise.h"
+
+namespace tessera::comm {
+namespace {
+
+constexpr std::int64_t kLine = 64;
+constexpr std::int64_t kPage = 4096;
+
+constexpr std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
+  return (bytes + step - 1) / step * step;
+}
+
+// Announces a round to one reader, in one cache line.
+struct alignas(2 * kLine) Notice {
+  std::atomic<std::uint64_t> count;  // Of the notices to this reader so far. Written last.
+  std::uint64_t hash;
+  Fault fault;
+  // Where in the outbox its first array lies, and a table of where all of them do.
+  std::uint32_t first;
+  std::uint32_t table;
+};
+
+struct alignas(2 * kLine) Counter {
+  std::atomic<std::uint64_t> value;
+};
+
+// A round may hold both phases of a reduction.
+std::int64_t slot_bytes(int ranks) {
+  return round_up(2 * (SharedChannel::kRoundBytes + SharedChannel::slack(ranks, kMaxRank)), kPage);
+}
+
+}  // namespace
+
+// What a rank writes for one other. A rank's segment holds a counter for the host's last word, a
+// mailbox for each rank of the host, and its outbox.
+struct SharedChannel::Mailbox {
+  std::array<Notice, kSlots> notices;
+  Counter notices_read;
+
+  static std::int64_t bytes_before_outbox(int ranks) {
+    return round_up(sizeof(Counter) + ranks * sizeof(Mailbox), kPage);
+  }
+};
+
+struct SharedChannel::Neighbour {
+  int rank = 0;
+  std::byte* segment = nullptr;
+  Array outbox;
+  Mailbox* to = nullptr;
+  const Mailbox* from = nullptr;
+  std::uint64_t notices_written = 0;
+  std::uint64_t notices_read = 0;
+
+  // The notice, and the meeting, that last told it of each of this rank's slots.
+  std::array<std::uint64_t, kSlots> slot_notice = {};
+  std::array<Meeting, kSlots> slot_meeting = {};
+
+  // This round.
+  std::vector<std::uint32_t> offsets;
+  bool is_sender = false;
+  Meeting meeting;
+  const Notice* notice = nullptr;
+  int arrays_read = 0;
+};
+
+std::int64_t SharedChannel::slack(int group_size, int dimensions) {
+  // Each peer gets one piece, which is fewer than two boxes for each dimension.
+  return group_size * (2 * dimensions + 2) * 2 * kLine;
+}
+
+std::unique_ptr<SharedChannel> SharedChannel::open(MPI_Comm host, const std::vector<int>& ranks,
+                                                   Watch& watch) {
+  const int size = static_cast<int>(ranks.size());
+  const std::int64_t bytes = kPage + Mailbox::bytes_before_outbox(size) + kSlots * slot_bytes(size);
+  MPI_Win window = MPI_WIN_NULL;
+  void* base = nullptr;
+  int is_open =
+      MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, host, &base, &window) == MPI_SUCCESS;
+  if (is_open != 0) std::memset(base, 0, kPage + Mailbox::bytes_before_outbox(size));
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &is_open, 1, MPI_INT, MPI_MIN, host));
+  return std::unique_ptr<SharedChannel>(is_open != 0 ? new SharedChannel(window, ranks, watch)
+                                                     : nullptr);
+}
+
+SharedChannel::SharedChannel(MPI_Win window, const std::vector<int>& ranks, Watch& watch)
+    : window_(window),
+      watch_(watch),
+      slot_bytes_(slot_bytes(static_cast<int>(ranks.size()))),
+      neighbours_(ranks.size()),
+      local_rank_of_(this_process.world_size),
+      self_(&neighbours_[this_process.local_rank]) {
+  const int size = static_cast<int>(ranks.size());
+  for (int local = 0; local < size; ++local) {
+    MPI_Aint bytes = 0;
+    int unit = 0;
+    std::byte* base = nullptr;
+    check_mpi(MPI_Win_shared_query(window, local, &bytes, &unit, &base));
+    Neighbour& neighbour = neighbours_[local];
+    neighbour.rank = ranks[local];
+    // MPI does not align segments, but every rank maps them at the same place within a page.
+    neighbour.segment = base + (kPage - reinterpret_cast<std::uintptr_t>(base) % kPage) % kPage;
+    neighbour.outbox = Array::borrowed(neighbour.segment + Mailbox::bytes_before_outbox(size),
+                                       {kSlots * slot_bytes_}, u8, Device::cpu);
+    local_rank_of_[ranks[local]] = local;
+  }
+  const auto mailboxes = [](const Neighbour& owner) {
+    return reinterpret_cast<Mailbox*>(owner.segment + sizeof(Counter));
+  };
+  for (int local = 0; local < size; ++local) {
+    neighbours_[local].to = mailboxes(*self_) + local;
+    neighbours_[local].from = mailboxes(neighbours_[local]) + this_process.local_rank;
+  }
+}
+
+SharedChannel::~SharedChannel() = default;
+
+void SharedChannel::close() { check_mpi(MPI_Win_free(&window_)); }
+
+bool SharedChannel::claim_last_word() {
+  return reinterpret_cast<Counter*>(neighbours_[0].segment)->value.fetch_add(1) == 0;
+}
+
+void SharedChannel::begin_collective(const Handshake& handshake) {
+  // An exception may have cut the last one short.
+  end_round();
+  handshake_ = handshake;
+}
+
+void SharedChannel::wait_for_slot() {
+  for (const Neighbour* reader : readers_[slot_]) {
+    watch_.wait(
+        [&] {
+          return reader->from->notices_read.value.load(std::memory_order_acquire) >=
+                 reader->slot_notice[slot_];
+        },
+        [&] { return std::vector{reader->slot_meeting[slot_]}; });
+  }
+  readers_[slot_].clear();
+}
+
+std::int64_t SharedChannel::reserve(std::int64_t bytes) {
+  require(used_ + bytes <= slot_bytes_, "a round of {} bytes does not fit the outbox of {}",
+          used_ + bytes, slot_bytes_);
+  const std::int64_t offset = slot_ * slot_bytes_ + used_;
+  used_ += round_up(bytes, kLine);
+  return offset;
+}
+
+void SharedChannel::send(std::span<const int> peers, Array part) {
+  if (receivers_.empty()) wait_for_slot();
+  const std::int64_t offset = reserve(part.nbytes());
+  kernels::copy(self_->outbox.reinterpret(part.dtype(), part.shape(), offset), part);
+  for (const int peer : peers) {
+    Neighbour& receiver = neighbours_[local_rank_of_[peer]];
+    if (receiver.offsets.empty()) receivers_.push_back(&receiver);
+    receiver.offsets.push_back(static_cast<std::uint32_t>(offset));
+  }
+}
+
+void SharedChannel::add_incoming(int peer, Array array, bool is_expected) {
+  Neighbour& sender = neighbours_[local_rank_of_[peer]];
+  if (!sender.is_sender) senders_.push_back(&sender);
+  sender.is_sender = true;
+  incoming_.push_back({&sender, std::move(array), is_expected});
+}
+
+void SharedChannel::receive(int peer, Array into) { add_incoming(peer, std::move(into), false); }
+
+void SharedChannel::expect(int peer, const Shape& shape, DType dtype) {
+  add_incoming(peer, Array::without_data(shape, {}, dtype, Device::cpu), true);
+}
+
+void SharedChannel::start() {
+  handshake_.start_round();
+  const Fault fault = peek_fault();
+  for (Neighbour* receiver : receivers_) {
+    const Meeting& meeting = handshake_.meet(receiver->rank);
+    const std::uint64_t count = ++receiver->notices_written;
+    Notice& notice = receiver->to->notices[count % kSlots];
+    if (receiver->offsets.size() > 1) {
+      const std::int64_t bytes = std::ssize(receiver->offsets) * sizeof(std::uint32_t);
+      notice.table = static_cast<std::uint32_t>(reserve(bytes));
+      std::memcpy(self_->outbox.data() + notice.table, receiver->offsets.data(), bytes);
+    }
+    notice.hash = meeting.hash;
+    notice.fault = fault;
+    notice.first = receiver->offsets[0];
+    notice.count.store(count, std::memory_order_release);
+    receiver->slot_notice[slot_] = count;
+    receiver->slot_meeting[slot_] = meeting;
+  }
+  for (Neighbour* sender : senders_) sender->meeting = handshake_.meet(sender->rank);
+  if (receivers_.empty()) return;
+  readers_[slot_] = receivers_;
+  slot_ = (slot_ + 1) % kSlots;
+}
+
+void SharedChannel::wait_for_notice(Neighbour& sender) {
+  const auto has_notice = [](const Neighbour& from) {
+    const std::uint64_t count = from.notices_read + 1;
+    const Notice& notice = from.from->notices[count % kSlots];
+    return notice.count.load(std::memory_order_acquire) == count &&
+           notice.hash == from.meeting.hash;
+  };
+  watch_.wait([&] { return has_notice(sender); },
+              [&] {
+                std::vector<Meeting> awaited;
+                for (const Neighbour* other : senders_) {
+                  if (other->notice == nullptr && !has_notice(*other)) {
+                    awaited.push_back(other->meeting);
+                  }
+                }
+                return awaited;
+              });
+  sender.notice = &sender.from->notices[++sender.notices_read % kSlots];
+  if (sender.notice->fault.kind != Fault::none) adopt_fault(sender.notice->fault);
+}
+
+std::span<const Array> SharedChannel::finish() {
+  for (const Incoming& item : incoming_) {
+    Neighbour& sender = *item.sender;
+    if (sender.notice == nullptr) wait_for_notice(sender);
+    const int index = sender.arrays_read++;
+    const std::uint32_t offset =
+        index == 0 ? sender.notice->first
+                   : sender.outbox.data<std::uint32_t>()[sender.notice->table / 4 + index];
+    Array arrived = sender.outbox.reinterpret(item.array.dtype(), item.array.shape(), offset);
+    if (item.is_expected) {
+      expected_.push_back(std::move(arrived));
+    } else {
+      kernels::copy(item.array, arrived);
+    }
+  }
+  return expected_;
+}
+
+void SharedChannel::end_round() {
+  for (Neighbour* sender : senders_) {
+    sender->to->notices_read.value.store(sender->notices_read, std::memory_order_release);
+    sender->is_sender = false;
+    sender->notice = nullptr;
+    sender->arrays_read = 0;
+  }
+  for (Neighbour* receiver : receivers_) receiver->offsets.clear();
+  used_ = 0;
+  receivers_.clear();
+  senders_.clear();
+  incoming_.clear();
+  expected_.clear();
+}
+
+}  // namespace tessera::comm

@@ -1,0 +1,169 @@
+#include "collectives/staged_channel.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "src/array/elementwise.h"
+
+namespace tessera::comm {
+namespace {
+
+// From this size a message of its own costs less than packing. Both ends go by size alone.
+constexpr std::int64_t kOwnMessageBytes = 16 << 10;
+constexpr std::int64_t kAlignment = 32;
+static_assert(sizeof(Fault) <= kAlignment);
+constexpr std::size_t kMostOpenChecks = 48;
+
+bool is_bundled(const Array& array) { return array.nbytes() < kOwnMessageBytes; }
+std::int64_t padded(std::int64_t bytes) {
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+}  // namespace
+
+void OpenChecks::start(const std::vector<int>& receivers, const std::vector<int>& senders) {
+  while (!checks_.empty() &&
+         (checks_.size() >= kMostOpenChecks || checks_.front().flight->is_done())) {
+    finish_oldest();
+  }
+  Check check = {std::vector<Fault>(1 + senders.size()), nullptr};
+  check.faults[0] = peek_fault();
+  const auto messages = [&](const std::vector<int>& peers, Fault* faults, int step) {
+    std::vector<Message> list;
+    for (const int peer : peers) {
+      list.push_back({peer, reinterpret_cast<std::byte*>(faults), sizeof(Fault)});
+      faults += step;
+    }
+    return list;
+  };
+  check.flight = mpi_.post(messages(receivers, check.faults.data(), 0),
+                           messages(senders, check.faults.data() + 1, 1));
+  checks_.push_back(std::move(check));
+}
+
+void OpenChecks::finish_oldest() {
+  const Check& check = checks_.front();
+  check.flight->finish();
+  for (std::size_t sender = 1; sender < check.faults.size(); ++sender) {
+    adopt_fault(check.faults[sender]);
+  }
+  checks_.pop_front();
+}
+
+void OpenChecks::finish() {
+  while (!checks_.empty()) finish_oldest();
+}
+
+std::vector<Meeting> OpenChecks::awaited() {
+  for (const Check& check : checks_) {
+    if (!check.flight->is_done()) return check.flight->awaited();
+  }
+  return {};
+}
+
+StagedChannel::StagedChannel(Device device, const Group& group, const Handshake& handshake,
+                             Transport& transport, OpenChecks& checks)
+    : device_(device),
+      group_(group),
+      handshake_(handshake),
+      transport_(transport),
+      checks_(checks) {}
+
+StagedChannel::~StagedChannel() {
+  // A round that failed may still be read or written, so its memory is never used again.
+  static auto& abandoned = *new std::vector<Direction>;
+  if (!flight_) return;
+  abandoned.push_back(std::move(out_));
+  abandoned.push_back(std::move(in_));
+}
+
+void StagedChannel::send(std::span<const int> peers, Array part) {
+  if (!is_bundled(part)) part = contiguous(part);
+  for (const int peer : peers) out_.parcels.push_back({peer, part});
+}
+
+void StagedChannel::receive(int peer, Array into) {
+  in_.parcels.push_back({peer, std::move(into)});
+}
+
+void StagedChannel::expect(int peer, const Shape& shape, DType dtype) {
+  in_.parcels.push_back({peer, Array::without_data(shape, {}, dtype, device_), true});
+}
+
+void StagedChannel::lay_out(Direction& direction) {
+  std::vector<Parcel*> order;
+  order.reserve(direction.parcels.size());
+  for (Parcel& parcel : direction.parcels) order.push_back(&parcel);
+  std::sort(order.begin(), order.end(), [](const Parcel* a, const Parcel* b) {
+    return a->peer != b->peer ? a->peer < b->peer : a < b;
+  });
+  const std::int64_t header = device_ == Device::cpu ? kAlignment : 0;
+  for (auto first = order.begin(), last = first; first != order.end(); first = last) {
+    const int peer = (*first)->peer;
+    handshake_.meet(peer);
+    direction.peers.push_back(peer);
+    std::int64_t bytes = header;
+    for (; last != order.end() && (*last)->peer == peer; ++last) {
+      if (is_bundled((*last)->array)) bytes += padded((*last)->array.nbytes());
+    }
+    const Array& bundle = direction.bundles.emplace_back(Shape{bytes}, u8, device_);
+    if (bytes > 0) direction.messages.push_back({peer, bundle.data(), bytes});
+
+    std::int64_t offset = header;
+    for (auto item = first; item != last; ++item) {
+      const Array& array = (*item)->array;
+      Array& travelling = (*item)->travelling;
+      if (is_bundled(array)) {
+        travelling = bundle.reinterpret(array.dtype(), array.shape(), offset);
+        offset += padded(array.nbytes());
+        continue;
+      }
+      const bool is_direct = array && array.is_contiguous();
+      travelling = is_direct ? array : Array(array.shape(), array.dtype(), device_);
+      direction.messages.push_back({peer, travelling.data(), travelling.nbytes()});
+    }
+  }
+}
+
+void StagedChannel::start() {
+  if (out_.parcels.empty() && in_.parcels.empty()) return;
+  handshake_.start_round();
+  lay_out(out_);
+  lay_out(in_);
+  for (const Parcel& parcel : out_.parcels) {
+    if (is_bundled(parcel.array)) kernels::copy(parcel.travelling, parcel.array);
+  }
+  if (device_ == Device::cpu) {
+    const Fault fault = peek_fault();
+    for (const Array& bundle : out_.bundles) std::memcpy(bundle.data(), &fault, sizeof(fault));
+  } else {
+    checks_.start(out_.peers, in_.peers);
+  }
+  if (!out_.messages.empty() || !in_.messages.empty()) {
+    flight_ = transport_.start(group_, out_.messages, in_.messages);
+  }
+}
+
+std::span<const Array> StagedChannel::finish() {
+  if (flight_) flight_->finish();
+  flight_.reset();
+  if (device_ == Device::cpu) {
+    for (const Array& bundle : in_.bundles) adopt_fault(*bundle.data<Fault>());
+  }
+  for (Parcel& parcel : in_.parcels) {
+    if (parcel.is_expected) {
+      expected_.push_back(std::move(parcel.travelling));
+    } else if (parcel.travelling.storage() != parcel.array.storage()) {
+      kernels::copy(parcel.array, parcel.travelling);
+    }
+  }
+  return expected_;
+}
+
+void StagedChannel::end_round() {
+  out_ = {};
+  in_ = {};
+  expected_.clear();
+}
+
+}  // namespace tessera::comm
