@@ -3,7 +3,6 @@
 #include <array>
 #include <map>
 
-#include "src/cpu/isa.h"
 #include "src/cpu/onednn.h"
 
 namespace tessera::cpu {
@@ -12,14 +11,6 @@ namespace {
 // Fewer multiply-adds do not repay the cost of a call.
 constexpr std::int64_t kLeastWork = 1 << 18;
 constexpr std::size_t kMostPrimitives = 256;
-
-bool has_bf16_units() {
-  constexpr auto kWanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has =
-      chosen_isa() == Isa::avx512 &&
-      (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kWanted) == kWanted;
-  return has;
-}
 
 // Whether it is packed by rows or by columns, with or without gaps between them.
 bool is_plain_bf16(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
@@ -74,7 +65,7 @@ const Prepared& prepared_for(const Product& p) {
 
 bool suits_bf16_units(const Product& p) {
   return is_plain_bf16(p.a, p.m, p.k) && is_plain_bf16(p.b, p.k, p.n) && p.alpha == 1 &&
-         p.beta == 1 && p.m * p.n * p.k >= kLeastWork && has_bf16_units();
+         p.beta == 1 && p.m * p.n * p.k >= kLeastWork && onednn::has_bf16_units();
 }
 
 void multiply_in_bf16_units(const Product& p) {

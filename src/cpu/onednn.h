@@ -3,6 +3,8 @@
 #include <dnnl.hpp>
 #include <omp.h>
 
+#include "src/cpu/isa.h"
+
 // What kernels share in their use of oneDNN, and all that differs between its versions 2 and 3.
 namespace tessera::cpu::onednn {
 
@@ -10,6 +12,15 @@ inline const dnnl::engine& engine() {
   // Never destroyed: the primitives that threads keep refer to it.
   static const auto* const cpu = new dnnl::engine(dnnl::engine::kind::cpu, 0);
   return *cpu;
+}
+
+// Whether the processor multiplies bf16 itself, and may.
+inline bool has_bf16_units() {
+  constexpr auto kWanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has =
+      chosen_isa() == Isa::avx512 &&
+      (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kWanted) == kWanted;
+  return has;
 }
 
 // Describes a primitive from the arguments that follow the engine in version 3.

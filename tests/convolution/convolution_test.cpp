@@ -179,11 +179,11 @@ TEST_CASE("the batch, the channels and the groups of a convolution split without
 
 TEST_CASE("convolutions name what does not fit") {
   const Tensor x = ones({1, 4, 5, 5});
-  CHECK_THROWS_WITH(conv2d(x, ones({2, 3, 3, 3})), contains("takes 3 channels"));
+  CHECK_THROWS_WITH(conv2d(x, ones({2, 3, 3, 3})), Mentions("takes 3 channels"));
   CHECK_THROWS_WITH(conv2d(x, ones({2, 4, 3, 3}), {}, {.dilation = {1, 3}}),
-                    contains("width of 7"));
-  CHECK_THROWS_WITH(conv2d(x, ones({2, 4, 3, 3}), {}, {.stride = 0}), contains("'stride'"));
-  CHECK_THROWS_WITH(adaptive_avg_pool2d(x, {1, 2, 3}), contains("'output_size'"));
+                    Mentions("width of 7"));
+  CHECK_THROWS_WITH(conv2d(x, ones({2, 4, 3, 3}), {}, {.stride = 0}), Mentions("'stride'"));
+  CHECK_THROWS_WITH(adaptive_avg_pool2d(x, {1, 2, 3}), Mentions("'output_size'"));
 }
 
 }  // namespace

@@ -84,20 +84,20 @@ TEST_CASE("a table that is sharded by rows never moves") {
 TEST_CASE("an index that no shard owns is an error, not zeros") {
   const Tensor table = ones({4, 2}, {line_mesh(), {Shard(0)}});
   CHECK_THROWS_WITH(embedding(tensor({7}), table).to_vector<float>(),
-                    contains("7 is out of range"));
+                    Mentions("7 is out of range"));
   CHECK_THROWS_WITH(index_select(table, 1, tensor({-1})).to_vector<float>(),
-                    contains("-1 is out of range"));
+                    Mentions("-1 is out of range"));
   const Tensor index = distribute(tensor({{0}, {1}, {0}, {2}}), table.layout());
-  CHECK_THROWS_WITH(gather(table, 1, index).to_vector<float>(), contains("less than 2"));
+  CHECK_THROWS_WITH(gather(table, 1, index).to_vector<float>(), Mentions("less than 2"));
   CHECK_SAME(embedding(tensor({3}), table), ones({1, 2}));
 }
 
 TEST_CASE("lookups name what does not fit") {
   const Tensor table = ones({4, 2});
-  CHECK_THROWS_WITH(embedding(ones({1}), table), contains("i64 or i32 indices, got f32"));
-  CHECK_THROWS_WITH(embedding(tensor({1}), table, {.padding_idx = 4}), contains("padding_idx 4"));
-  CHECK_THROWS_WITH(gather(table, 0, tensor({{0, 0, 0}})), contains("[1,3] and [4,2]"));
-  CHECK_THROWS_WITH(scatter_add(table, 0, tensor({{0, 0}}), ones({1, 1})), contains("'src'"));
+  CHECK_THROWS_WITH(embedding(ones({1}), table), Mentions("i64 or i32 indices, got f32"));
+  CHECK_THROWS_WITH(embedding(tensor({1}), table, {.padding_idx = 4}), Mentions("padding_idx 4"));
+  CHECK_THROWS_WITH(gather(table, 0, tensor({{0, 0, 0}})), Mentions("[1,3] and [4,2]"));
+  CHECK_THROWS_WITH(scatter_add(table, 0, tensor({{0, 0}}), ones({1, 1})), Mentions("'src'"));
 }
 
 }  // namespace

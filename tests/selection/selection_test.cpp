@@ -47,8 +47,8 @@ TEST_CASE("each k has its own plan") {
   const Tensor x = ones({4, 4}, {line_mesh(), {Shard(0)}});
   CHECK(topk(x, 1).values.shape() == Shape{4, 1});
   CHECK(topk(x, 3).values.shape() == Shape{4, 3});
-  CHECK_THROWS_WITH(topk(x, 5), contains("k must be from 0 to 4"));
-  CHECK_THROWS_WITH(argmax(ones({3, 0}), 1), contains("no element to choose"));
+  CHECK_THROWS_WITH(topk(x, 5), Mentions("k must be from 0 to 4"));
+  CHECK_THROWS_WITH(argmax(ones({3, 0}), 1), Mentions("no element to choose"));
 }
 
 TEST_CASE("gradients reach the chosen elements, and all that a running sum includes") {
