@@ -219,7 +219,6 @@ TEST_CASE("foreach_norm resolves a list in one collective, and its gradient in n
   }
   CHECK(traffic_of([&] { total.backward(); }).collectives == 0);
   CHECK_SAME(placed[0].grad(), wholes[0] / vector_norm(wholes[0]), 1e-12);
-  CHECK(foreach_norm(std::vector<Tensor>()).empty());
 }
 
 TEST_CASE("reductions refuse what has no answer") {
@@ -230,6 +229,7 @@ TEST_CASE("reductions refuse what has no answer") {
   CHECK_THROWS_WITH(vector_norm(nothing, -1, 1), Mentions("order -1"));
   CHECK_THROWS_WITH(vector_norm(nothing, NAN), Mentions("NaN"));
   CHECK_THROWS_WITH(foreach_norm({tensor({1, 2})}), Mentions("foreach_norm") && Mentions("i64"));
+  CHECK_THROWS_WITH(foreach_norm(std::vector<Tensor>()), Mentions("at least one tensor"));
   CHECK(amax(nothing, 0).shape() == Shape{0});
   CHECK_SAME(vector_norm(nothing, 3, 1), zeros({3}));
   CHECK_SAME(prod(nothing, 1), ones({3}));
