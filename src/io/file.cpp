@@ -1,0 +1,79 @@
+#include "src/io/file.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+namespace tessera {
+namespace {
+
+std::string read_text_file(const std::string& path) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = File(path, "rb").read_rest();
+  require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"),
+          "'{}' is UTF-16: save it as UTF-8", path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
+}  // namespace
+
+File::File(std::string path, const char* mode)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), mode)) {
+  check(file_ != nullptr, "open");
+}
+
+void File::check(bool succeeded, std::string_view action) const {
+  if (!succeeded) fail("cannot {} '{}': {}", action, path_, std::strerror(errno));
+}
+
+std::int64_t File::size() const {
+  struct stat status = {};
+  check(fstat(fileno(file_.get()), &status) == 0, "read");
+  return status.st_size;
+}
+
+void File::read_at(std::int64_t offset, void* bytes, std::int64_t count) const {
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t more =
+        pread(fileno(file_.get()), static_cast<char*>(bytes) + done, count - done, offset + done);
+    check(more >= 0, "read");
+    require(more > 0, "'{}' ends at byte {}, short of {}", path_, offset + done, offset + count);
+    done += more;
+  }
+}
+
+std::string File::read_rest() {
+  std::string text;
+  std::array<char, 1 << 16> block;
+  while (const std::size_t count = std::fread(block.data(), 1, block.size(), file_.get())) {
+    text.append(block.data(), count);
+  }
+  check(std::ferror(file_.get()) == 0, "read");
+  return text;
+}
+
+void File::write(std::string_view bytes) {
+  const std::size_t written = std::fwrite(bytes.data(), 1, bytes.size(), file_.get());
+  check(written == bytes.size() && std::fflush(file_.get()) == 0, "write");
+}
+
+std::vector<JsonLine> read_json_lines(const std::string& path) {
+  const std::string text = read_text_file(path);
+  std::vector<JsonLine> lines;
+  for (std::size_t start = 0, number = 1; start < text.size(); ++number) {
+    const std::size_t end = std::min(text.find('\n', start), text.size());
+    std::string_view line(text.data() + start, end - start);
+    start = end + 1;
+    line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    if (line.empty()) continue;
+    const std::string place = fmt::format("{}:{}", path, number);
+    lines.push_back({place, at_place(place, [&] { return parse_json(line); })});
+  }
+  return lines;
+}
+
+}  // namespace tessera

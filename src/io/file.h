@@ -1,0 +1,58 @@
+#pragma once
+
+#include <tessera/error.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "src/layout/json.h"
+
+namespace tessera {
+
+// An open file. Errors name its path and the system's reason.
+class File {
+ public:
+  // `mode` is that of `fopen`.
+  File(std::string path, const char* mode);
+
+  const std::string& path() const { return path_; }
+  std::int64_t size() const;
+  // Throws unless all `count` bytes are there.
+  void read_at(std::int64_t offset, void* bytes, std::int64_t count) const;
+  // From the current position to the end, also of a pipe.
+  std::string read_rest();
+  void write(std::string_view bytes);
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  void check(bool succeeded, std::string_view action) const;
+
+  std::string path_;
+  std::unique_ptr<std::FILE, Close> file_;
+};
+
+struct JsonLine {
+  std::string place;  // `file:line`.
+  Json value;
+};
+
+// A file of UTF-8 text with one value on each line that is not blank.
+std::vector<JsonLine> read_json_lines(const std::string& path);
+
+// Runs `body`, whose errors then start with `place`: a file, or a line of one.
+template <class Function>
+decltype(auto) at_place(std::string_view place, const Function& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    fail("{}: {}", place, error.what());
+  }
+}
+
+}  // namespace tessera
