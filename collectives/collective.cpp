@@ -63,6 +63,17 @@ void fill_in(Entry& entry, const Terms& terms) {
 
 constinit CommStats counted;
 
+Counting::Counting(const Group& group, const Observer::Summaries& summaries)
+    : summaries_(summaries) {
+  if (group.size() > 1) ++counted.collectives;
+}
+
+Counting::~Counting() {
+  const CommStats own = counted - before_;
+  if (Observer::current() == nullptr || own.collectives == 0) return;
+  Observer::current()->on_collective({own.bytes_sent, own.bytes_received, {}, summaries_});
+}
+
 Group make_group(std::vector<int> ranks) {
   Group group;
   group.index =

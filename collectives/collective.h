@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "collectives/channel.h"
+#include "collectives/observer.h"
 #include "collectives/transport.h"
 
 namespace tessera::comm {
@@ -16,6 +17,20 @@ const Group& world_group();
 
 // This rank's counters.
 extern constinit CommStats counted;
+
+// Counts one collective of a group of several ranks. The observer, if there is one, hears of it
+// and of the bytes that are counted while this lives.
+class Counting {
+ public:
+  explicit Counting(const Group& group, const Observer::Summaries& summaries = {});
+  ~Counting();
+  Counting(const Counting&) = delete;
+  Counting& operator=(const Counting&) = delete;
+
+ private:
+  CommStats before_ = counted;
+  Observer::Summaries summaries_;
+};
 
 // What ranks must agree on, and how the collective is to run.
 struct Terms {

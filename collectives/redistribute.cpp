@@ -71,6 +71,23 @@ bool is_collective(const Route& route) {
   return route.moves_data || (route.first && route.first->moves_data);
 }
 
+// Counts one collective. Its bytes may be counted much later, so an observer is told the plans'.
+template <class Routes, class RouteOf>
+void count_collective(const Routes& routes, const RouteOf& route_of) {
+  ++comm::counted.collectives;
+  if (Observer::current() == nullptr) return;
+  Observer::Collective collective;
+  for (const auto& each : routes) {
+    const Route* route = route_of(each);
+    collective.tensors.push_back({route->origin, route->to});
+    for (; route != nullptr; route = route->first.get()) {
+      collective.bytes_sent += route->plan.bytes_sent;
+      collective.bytes_received += route->plan.bytes_received;
+    }
+  }
+  Observer::current()->on_collective(collective);
+}
+
 Array disembark(Passenger& passenger) {
   if (passenger.route->becomes_norm) check_not_negative(passenger.target);
   return std::move(passenger.target);
@@ -92,7 +109,7 @@ class Batch final : public Moving {
       passengers_.push_back(board(move));
     }
     for (std::vector<const Passenger*>& party : parties()) {
-      ++comm::counted.collectives;
+      count_collective(party, [](const Passenger* one) { return one->route; });
       std::erase_if(party, [](const Passenger* one) { return !travels(*one->route); });
       if (party.empty()) continue;
       passages_.emplace_back(party, mode);
@@ -137,7 +154,7 @@ class Batch final : public Moving {
 }  // namespace
 
 Array move(const Move& move) {
-  if (is_collective(move.route)) ++comm::counted.collectives;
+  if (is_collective(move.route)) count_collective(std::array{&move.route}, std::identity());
   return run(move);
 }
 

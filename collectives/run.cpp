@@ -8,7 +8,9 @@
 
 #include "collectives/checks.h"
 #include "collectives/collective.h"
+#include "collectives/dry_run.h"
 #include "collectives/job.h"
+#include "collectives/report.h"
 
 namespace tessera {
 namespace {
@@ -24,18 +26,6 @@ volatile std::sig_atomic_t has_had_sigterm = 0;
 bool has_launcher() {
   return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
          std::getenv("PMI_RANK") != nullptr;
-}
-
-// The message of what `work` throws, if it does.
-std::optional<std::string> failure_of(const std::function<void()>& work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (const std::exception& error) {
-    return error.what();
-  } catch (...) {
-    return "an exception that is not a std::exception";
-  }
 }
 
 int report(const std::optional<std::string>& failure) {
@@ -61,7 +51,8 @@ int report(const std::optional<std::string>& failure) {
 int run_alone(const std::function<void()>& program) {
   return report(failure_of([&] {
     comm::settle_alone();
-    program();
+    if (is_dry_run_asked_for()) start_dry_run_as_asked();
+    run_with_report(program);
     check_before_read();
   }));
 }
@@ -76,15 +67,14 @@ int run(int argc, char** argv, const std::function<void()>& program) {
         "MPI has been started before `run`: in a program that uses MPI itself, or runs "
         "several jobs, use `MpiGuest` from <tessera/mpi.h>");
   }
-  if (!has_launcher()) return run_alone(program);
+  if (!has_launcher() || is_dry_run_asked_for()) return run_alone(program);
 
   int threading = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
   const std::optional<std::string> failure = failure_of([&] {
-    Job& job = Job::start(MPI_COMM_WORLD);
-    job.settle();
-    program();
-    job.finish();
+    Job::start(MPI_COMM_WORLD).settle();
+    run_with_report(program);
+    Job::current()->finish();
   });
   if (failure) end_job(*failure);
   MPI_Finalize();
@@ -130,6 +120,24 @@ void barrier(CallSite site) {
   comm::barrier_among(comm::world_group(), subject);
 }
 
+std::optional<std::string> failure_of(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
+}
+
+void restart_job() {
+  if (Job::current() == nullptr) return;
+  MPI_Comm communicator = Job::current()->communicator;
+  Job::current()->abandon();
+  Job::start(communicator).settle();
+}
+
 void set_timeout(double seconds) {
   require(seconds > 0, "a time-out must be a positive number of seconds, got {}", seconds);
   if (Job* job = Job::current()) job->watch.timeout_seconds = seconds;
@@ -152,7 +160,7 @@ void synchronize() {
 CommStats comm_stats() { return comm::counted; }
 
 void print_once(std::string_view text) {
-  if (this_process.rank != 0) return;
+  if (this_process.rank != 0 && !this_process.dry_run) return;
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
 }

@@ -21,7 +21,6 @@ Array stack_for(const Array& summary, std::int64_t count) {
 
 Collective collective_for(const Group& group, const std::shared_ptr<const Subject>& subject,
                           const Array& summary, std::uint64_t lineage) {
-  if (group.size() > 1) ++comm::counted.collectives;
   return {group,
           summary.device(),
           {.subject = subject,
@@ -66,6 +65,7 @@ Array merge(Collective& collective, const Group& group, Array summary, const Com
 Array gather_summaries(const Mesh& mesh, AxisSet axes, const Array& summary,
                        std::uint64_t lineage) {
   const comm::Line& line = comm::line_of(mesh, axes, "gathering summaries");
+  const comm::Counting counting(line.group, {&mesh, axes, summary.nbytes()});
   Collective collective = collective_for(line.group, line.subject, summary, lineage);
   return swap_summaries(collective, summary, line.group.ranks, line.others);
 }
@@ -73,12 +73,13 @@ Array gather_summaries(const Mesh& mesh, AxisSet axes, const Array& summary,
 Array merge_summaries(const Mesh& mesh, AxisSet axes, const Array& summary, std::uint64_t lineage,
                       const Combine& combine) {
   const comm::Line& line = comm::line_of(mesh, axes, "merging summaries");
+  const comm::Counting counting(line.group, {&mesh, axes, summary.nbytes()});
   Collective collective = collective_for(line.group, line.subject, summary, lineage);
   return merge(collective, line.group, summary, combine);
 }
 
 void comm::barrier_among(const Group& group, const std::shared_ptr<const Subject>& subject) {
-  if (group.size() > 1) ++counted.collectives;
+  const Counting counting(group);
   Collective collective(group, Device::cpu, {.subject = subject, .fits_shared_memory = true});
   merge(collective, group, Array({0}, u8, Device::cpu), [](const Array&, const Array&) {});
 }
@@ -87,7 +88,8 @@ std::uint64_t comm::fold_over_job(
     const std::shared_ptr<const Subject>& subject, std::uint64_t value,
     const std::function<std::uint64_t(std::uint64_t, std::uint64_t)>& fold, bool is_counted) {
   const Group& world = world_group();
-  if (is_counted && world.size() > 1) ++counted.collectives;
+  std::optional<Counting> counting;
+  if (is_counted) counting.emplace(world);
   Collective collective(world, Device::cpu,
                         {.subject = subject, .fits_shared_memory = true, .is_counted = is_counted});
   const Array merged = merge(collective, world, upload(&value, {}, i64, Device::cpu),

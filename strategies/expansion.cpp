@@ -148,6 +148,7 @@ class Expansion {
       flops *=
           double(split.longest_piece()) / double(std::max<std::int64_t>(split.factor->size, 1));
     }
+    candidate_.flops = flops;
     candidate_.compute_seconds = estimate_compute(mesh_.device(), flops, bytes_touched_);
     return std::move(candidate_);
   }

@@ -34,6 +34,7 @@ const Mesh* common_mesh(const Rule& rule) {
 Candidate plain_candidate(const Rule& rule) {
   Candidate candidate;
   candidate.inputs = rule.inputs;
+  candidate.flops = rule.flops;
   for (const Rule::Output& output : rule.outputs) {
     candidate.outputs.push_back(make_spec(output.shape, output.dtype, {}, rule.inputs[0]->device));
   }

@@ -22,6 +22,7 @@ struct Candidate {
   Traffic merges;  // Of summaries.
   // To bring the results to the layout of `Like` operands, which the caller will do.
   Traffic afterwards;
+  double flops = 0;  // Of the rank that has most to do.
   double compute_seconds = 0;
   // Axes on which it starts a pending reduction, and placements of inputs that it changes.
   int new_pending = 0;

@@ -1,6 +1,7 @@
 // The one way down: cached plan, moved inputs, local kernel, history, and the write to `out`.
 #include <tessera/autograd.h>
 
+#include "collectives/observer.h"
 #include "src/dispatch/backward.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/movement.h"
@@ -146,6 +147,7 @@ class Execution {
 
   void run_kernel(const ArrayPointers& outputs) {
     if (!plan_->is_member) return;
+    if (Observer* observer = Observer::current()) observer->on_kernel(plan_->chosen.flops);
     LocalCall local(call_.args, *plan_, arrays_, outputs, lineage_);
     op_.kernel(call_.args, local);
   }
