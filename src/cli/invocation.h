@@ -1,0 +1,43 @@
+#pragma once
+
+#include <tessera/factories.h>
+
+#include <span>
+
+#include "src/dispatch/op.h"
+#include "src/layout/json.h"
+
+namespace tessera::cli {
+
+// A call of a registered op by name, with its arguments in JSON, before its tensors are made.
+class Invocation {
+ public:
+  // `args` maps names to values. Those that are left out take the schema's defaults.
+  Invocation(std::string_view op, const Json& args);
+
+  const Arguments& arguments() const { return arguments_; }
+  // What stands for each operand in `args`.
+  const std::vector<Json>& operands() const { return operands_; }
+
+  std::vector<Tensor> operator()(std::span<const Tensor> operands) const;
+
+ private:
+  void add(const Parameter& parameter, const Json& value);
+  void add_numbers(const Parameter& parameter, const Json& value);
+
+  const Op* op_;
+  Arguments arguments_;
+  std::vector<Json> operands_;
+};
+
+// The name of an operand: `weight`, or `tensors[2]`.
+std::string operand_name(const Arguments& arguments, int operand);
+
+// The name of one of the results of an op: `values`, or `pieces[2]`.
+std::string result_name(const Schema& schema, int result);
+
+// A plain tensor on the CPU, drawn as `{"dtype":"f32","low":0,"high":5}` says. Without bounds,
+// floats are standard normal and integers are 0 or 1.
+Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator);
+
+}  // namespace tessera::cli

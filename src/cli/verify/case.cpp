@@ -1,0 +1,127 @@
+#include "src/cli/verify/case.h"
+
+#include <tessera/ops/views.h>
+
+#include "src/cli/verify/placements.h"
+#include "src/layout/spelling.h"
+
+namespace tessera::cli {
+namespace {
+
+void check_outline(const Json& json) {
+  json.allow_only(
+      {"id", "op", "args", "expect", "grad", "error", "check", "rtol", "atol", "src", "wide"});
+  json.at("id").text();
+  json.at("op").text();
+  json.at("args").members();
+  if (const Json* expect = json.find("expect")) expect->items();
+  if (const Json* grad = json.find("grad")) grad->allow_only({"seed", "expect", "of"});
+  if (const Json* error = json.find("error"); error != nullptr && error->flag()) {
+    require(json.find("expect") == nullptr && json.find("grad") == nullptr,
+            "a call that must be refused has neither 'expect' nor 'grad'");
+  }
+  for (const char* key : {"rtol", "atol"}) {
+    const Json* bound = json.find(key);
+    if (bound != nullptr && !(bound->real() >= 0)) bound->refuse("at least 0");
+  }
+  if (const Json* check = json.find("check")) {
+    if (check->text() != "svd" && check->text() != "qr") check->refuse(R"("svd" or "qr")");
+    require(check->text() == json.at("op").text(), "the check '{0}' is for the op {0} alone",
+            check->text());
+  }
+}
+
+// `f32[2,3]` is short for a random tensor.
+Json described_in_full(const Json& description) {
+  if (!description.is_text()) return description;
+  const Spec spec = parse_spec(Mesh::imagined({{"0", 1}}), description.text());
+  return Json::object({{"shape", spec->shape}, {"dtype", to_string(spec->dtype)}});
+}
+
+OperandRange operands_named(const Arguments& arguments, const std::string& name) {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : arguments.schema().parameters) {
+    if (arguments.operand(parameter.name) < 0) continue;
+    if (parameter.name == name) return arguments.operands(name);
+    names.push_back(parameter.name);
+  }
+  fail("'grad' names '{}', which is not a tensor of the call; {}", name, suggest(name, names));
+}
+
+}  // namespace
+
+CaseFile::CaseFile(std::string path) : path_(std::move(path)), lines_(read_json_lines(path_)) {
+  require(!lines_.empty(), "'{}' holds no case", path_);
+  for (const JsonLine& line : lines_) at_place(line.place, [&] { check_outline(line.value); });
+}
+
+Values CaseFile::tensor(const Json& given, Generator& generator) {
+  const Json description = described_in_full(given);
+  description.allow_only({"tensor", "values", "shape", "dtype", "low", "high", "permute"});
+  Tensor tensor;
+  if (const Json* name = description.find("tensor")) {
+    if (!stored_) {
+      stored_ =
+          std::make_unique<SafetensorsFile>(path_.substr(0, path_.rfind(".json")) + ".safetensors");
+    }
+    tensor = stored_->load(name->text());
+  } else if (description.find("values") != nullptr) {
+    tensor = place(inline_values(description), {}, Device::cpu);
+  } else {
+    tensor = random_tensor(description, description.at("shape").integers(), generator);
+  }
+  if (const Json* order = description.find("permute")) tensor = permute(tensor, order->integers());
+  Values values = read_values(tensor);
+  if (!tensor.is_contiguous()) values.strides = strides_of(tensor.impl());
+  return values;
+}
+
+Case::Case(CaseFile& file, const Json& json) : call(json.at("op").text(), json.at("args")) {
+  Generator generator{.seed = hash_bytes(json.at("id").text())};
+  for (const Json& operand : call.operands()) inputs.push_back(file.tensor(operand, generator));
+  if (const Json* error = json.find("error")) must_be_refused = error->flag();
+  if (const Json* kind = json.find("check")) check = kind->text();
+  if (const Json* rtol = json.find("rtol")) tolerance.relative = rtol->real();
+  if (const Json* atol = json.find("atol")) tolerance.absolute = atol->real();
+  if (const Json* outputs = json.find("expect")) {
+    for (const Json& output : outputs->items()) {
+      expected.outputs.push_back(file.tensor(output, generator));
+    }
+    require(!expected.outputs.empty(), "'expect' lists no output");
+  }
+  if (const Json* grad = json.find("grad")) read_gradients(file, *grad, generator);
+}
+
+void Case::read_gradients(CaseFile& file, const Json& json, Generator& generator) {
+  if (const Json* given = json.find("seed")) {
+    for (const Json& seed : given->items()) {
+      seeds.push_back(seed.is_null() ? std::nullopt : std::optional(file.tensor(seed, generator)));
+    }
+  }
+  if (const Json* gradients = json.find("expect")) {
+    require(!seeds.empty(), "'grad' needs a 'seed' to go with its 'expect'");
+    expected.gradients.resize(inputs.size());
+    for (const Json& named : gradients->members()) {
+      const OperandRange range = operands_named(call.arguments(), named.key());
+      const std::vector<Json> each = named.is_list() ? named.items() : std::vector{named};
+      if (std::ssize(each) != range.count) named.refuse(fmt::format("{} gradients", range.count));
+      for (int i = 0; i < range.count; ++i) {
+        if (each[i].is_null()) continue;
+        differentiated.push_back(range.first + i);
+        expected.gradients[range.first + i] = file.tensor(each[i], generator);
+      }
+    }
+  } else if (const Json* names = json.find("of")) {
+    for (const Json& name : names->items()) {
+      const OperandRange range = operands_named(call.arguments(), name.text());
+      for (int i = 0; i < range.count; ++i) differentiated.push_back(range.first + i);
+    }
+  } else {
+    for (int operand = 0; operand < std::ssize(inputs); ++operand) {
+      if (is_floating(inputs[operand].dtype)) differentiated.push_back(operand);
+    }
+  }
+  require(!differentiated.empty(), "'grad' leaves no tensor to take the gradient of");
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,207 @@
+#include "src/cli/verify/replay.h"
+
+#include <fmt/ranges.h>
+#include <tessera/autograd.h>
+
+#include <algorithm>
+
+#include "src/cli/job.h"
+#include "src/cli/verify/factorizations.h"
+
+namespace tessera::cli {
+namespace {
+
+std::vector<Tensor> place_all(const std::vector<Values>& inputs, const Trial& trial) {
+  std::vector<Tensor> tensors;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    tensors.push_back(place(inputs[i], trial.layouts[i], trial.device));
+  }
+  return tensors;
+}
+
+void run_backward(const Case& test, const std::vector<Tensor>& outputs, const Trial& trial) {
+  require(test.seeds.size() == outputs.size(), "there are {} outputs, but 'seed' lists {}",
+          outputs.size(), test.seeds.size());
+  Dice dice(trial.seed);
+  std::vector<Tensor> roots;
+  std::vector<Tensor> seeds;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!test.seeds[i] || !outputs[i].requires_grad()) continue;
+    const Layout& own = outputs[i].layout();
+    const bool is_moved = own.has_mesh() && dice.below(4) == 0;
+    const Layout layout =
+        is_moved ? random_layout(own.mesh(), *test.seeds[i], dice) : own.resolved();
+    roots.push_back(outputs[i]);
+    seeds.push_back(place(*test.seeds[i], layout, trial.device));
+  }
+  if (!roots.empty()) backward(roots, seeds);
+}
+
+// All of a trial's collectives are here, so that no comparison can keep a rank from one.
+Answer run(const Case& test, const Trial& trial) {
+  const std::vector<Tensor> inputs = place_all(test.inputs, trial);
+  for (const int operand : test.differentiated) inputs[operand].requires_grad_();
+  std::vector<Tensor> outputs;
+  {
+    std::optional<PlanChooser> chooser;
+    if (trial.rounds != nullptr) {
+      chooser.emplace([&](Rule& rule) { return trial.rounds->choose(rule); });
+    }
+    outputs = test.call(inputs);
+    if (!test.seeds.empty()) run_backward(test, outputs, trial);
+  }
+
+  Answer answer{{}, SomeValues(inputs.size())};
+  for (const Tensor& output : outputs) answer.outputs.push_back(read_values(output));
+  for (const int operand : test.differentiated) {
+    const Tensor& input = inputs[operand];
+    const Tensor gradient = input.grad();
+    if (!gradient.defined()) {
+      answer.gradients[operand] = zero_values(input.shape(), input.dtype());
+      continue;
+    }
+    require(gradient.layout().resolved() == input.layout().resolved() &&
+                (input.layout().pending() || !gradient.layout().pending()),
+            "the gradient of {} has the layout {}, but should have its own, {}",
+            operand_name(test.call.arguments(), operand), gradient.layout(), input.layout());
+    answer.gradients[operand] = read_values(gradient);
+  }
+  return answer;
+}
+
+void judge(const Case& test, const Answer& got) {
+  const Answer& want = test.expected;
+  require(got.outputs.size() == want.outputs.size(), "there are {} outputs, but should be {}",
+          got.outputs.size(), want.outputs.size());
+  if (test.check == "svd") {
+    expect_svd_of(test.inputs[0], got.outputs, want.outputs, test.tolerance);
+  } else if (test.check == "qr") {
+    expect_qr_of(test.inputs[0], got.outputs, want.outputs, test.tolerance);
+  } else {
+    for (int i = 0; i < std::ssize(got.outputs); ++i) {
+      expect_close(result_name(test.call.arguments().schema(), i), got.outputs[i], want.outputs[i],
+                   test.tolerance);
+    }
+  }
+  for (const int operand : test.differentiated) {
+    expect_close("the gradient of " + operand_name(test.call.arguments(), operand),
+                 *got.gradients[operand], *want.gradients[operand], test.tolerance);
+  }
+}
+
+std::uint64_t hash_of(const Answer& answer) {
+  std::uint64_t hash = 0;
+  for (const Values& output : answer.outputs) hash = mix_values(hash, output);
+  for (const auto& gradient : answer.gradients) {
+    if (gradient) hash = mix_values(hash, *gradient);
+  }
+  return hash;
+}
+
+// The outputs, weighted by their seeds and added up.
+double weighted_total(const Case& test, const std::vector<Values>& inputs) {
+  const std::vector<Tensor> outputs = test.call(place_all(inputs, {Layouts(inputs.size())}));
+  double total = 0;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!test.seeds[i]) continue;
+    require(outputs[i].dtype() == f64,
+            "finite differences need f64, but this call gives {}: add an 'expect' to 'grad'",
+            outputs[i].dtype());
+    const std::vector<double> values = outputs[i].to_vector<double>();
+    for (std::size_t j = 0; j < values.size(); ++j) total += values[j] * test.seeds[i]->reals[j];
+  }
+  return total;
+}
+
+void check_against_finite_differences(const Case& test) {
+  constexpr double kStep = 1e-6;
+  constexpr double kAccuracy = 1e-6;
+  constexpr std::int64_t kMostElements = 64;
+  std::vector<Values> inputs = test.inputs;
+  for (Values& input : inputs) {
+    if (is_floating(input.dtype)) input.dtype = f64;
+  }
+  Dice dice(0);
+  for (const int operand : test.differentiated) {
+    const Values& gradient = *test.expected.gradients[operand];
+    Values slopes = gradient;
+    const std::int64_t count = gradient.shape.numel();
+    for (std::int64_t sample = 0; sample < std::min(count, kMostElements); ++sample) {
+      const std::int64_t index = count <= kMostElements ? sample : dice.below(count);
+      double& value = inputs[operand].reals[index];
+      const double middle = value;
+      value = middle + kStep;
+      const double above = weighted_total(test, inputs);
+      value = middle - kStep;
+      slopes.reals[index] = (above - weighted_total(test, inputs)) / (2 * kStep);
+      value = middle;
+    }
+    expect_close("against finite differences, the gradient of " +
+                     operand_name(test.call.arguments(), operand),
+                 gradient, slopes,
+                 {std::max(test.tolerance.relative_for(gradient.dtype), kAccuracy),
+                  std::max(test.tolerance.absolute_for(gradient.dtype), kAccuracy)});
+  }
+}
+
+SomeValues random_seeds(const std::vector<Values>& outputs) {
+  Generator generator;
+  SomeValues seeds(outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_floating(outputs[i].dtype)) continue;
+    seeds[i] =
+        read_values(randn(outputs[i].shape, {outputs[i].dtype, Device::cpu, false, &generator}));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+Candidate CandidateRounds::choose(const Rule& rule) {
+  std::vector<Candidate> candidates = rank_candidates(rule, Breadth::exhaustive);
+  most_candidates_ = std::max(most_candidates_, candidates.size());
+  // Costs change with what earlier ops were made to do, so the turns go by name.
+  std::vector<const Candidate*> by_name;
+  for (const Candidate& candidate : candidates) by_name.push_back(&candidate);
+  std::stable_sort(by_name.begin(), by_name.end(),
+                   [](const Candidate* a, const Candidate* b) { return a->choices < b->choices; });
+  const Candidate& chosen = *by_name[round_ % by_name.size()];
+  forced_.push_back(
+      fmt::format("{}: {}", rule.args.schema().name, fmt::join(chosen.choices, ", ")));
+  return chosen;
+}
+
+bool CandidateRounds::next() {
+  forced_.clear();
+  return ++round_ < most_candidates_;
+}
+
+void complete(Case& test) {
+  const bool lacks_outputs = test.expected.outputs.empty();
+  const bool lacks_gradients = !test.differentiated.empty() && test.expected.gradients.empty();
+  if (test.must_be_refused || !(lacks_outputs || lacks_gradients)) return;
+  const Trial one_rank{Layouts(test.inputs.size())};
+  if (lacks_outputs) test.expected.outputs = run(test, one_rank).outputs;
+  if (!lacks_gradients) return;
+  if (test.seeds.empty()) test.seeds = random_seeds(test.expected.outputs);
+  test.expected.gradients = run(test, one_rank).gradients;
+  check_against_finite_differences(test);
+}
+
+void replay(const Case& test, const Trial& trial) {
+  if (test.must_be_refused) {
+    try {
+      run(test, trial);
+    } catch (const Error&) {
+      return;
+    }
+    fail("the call was accepted, but should be refused");
+  }
+  const Answer answer = run(test, trial);
+  // Each rank has read its own replica, and the others' parts from the nearest that holds them.
+  const bool has_same_bits = ranks_agree_on(hash_of(answer));
+  judge(test, answer);
+  require(has_same_bits, "replicas do not hold the same bits");
+}
+
+}  // namespace tessera::cli
