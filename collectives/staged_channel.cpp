@@ -1,9 +1,9 @@
 #include "collectives/staged_channel.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "src/array/elementwise.h"
+#include "src/array/kernels/faults.h"
 
 namespace tessera::comm {
 namespace {
@@ -11,7 +11,8 @@ namespace {
 // From this size a message of its own costs less than packing. Both ends go by size alone.
 constexpr std::int64_t kOwnMessageBytes = 16 << 10;
 constexpr std::int64_t kAlignment = 32;
-static_assert(sizeof(Fault) <= kAlignment);
+constexpr std::int64_t kHeaderBytes = kAlignment;
+static_assert(sizeof(Fault) <= kHeaderBytes);
 constexpr std::size_t kMostOpenChecks = 48;
 
 bool is_bundled(const Array& array) { return array.nbytes() < kOwnMessageBytes; }
@@ -97,19 +98,18 @@ void StagedChannel::lay_out(Direction& direction) {
   std::sort(order.begin(), order.end(), [](const Parcel* a, const Parcel* b) {
     return a->peer != b->peer ? a->peer < b->peer : a < b;
   });
-  const std::int64_t header = device_ == Device::cpu ? kAlignment : 0;
   for (auto first = order.begin(), last = first; first != order.end(); first = last) {
     const int peer = (*first)->peer;
     handshake_.meet(peer);
     direction.peers.push_back(peer);
-    std::int64_t bytes = header;
+    std::int64_t bytes = kHeaderBytes;
     for (; last != order.end() && (*last)->peer == peer; ++last) {
       if (is_bundled((*last)->array)) bytes += padded((*last)->array.nbytes());
     }
     const Array& bundle = direction.bundles.emplace_back(Shape{bytes}, u8, device_);
-    if (bytes > 0) direction.messages.push_back({peer, bundle.data(), bytes});
+    direction.messages.push_back({peer, bundle.data(), bytes});
 
-    std::int64_t offset = header;
+    std::int64_t offset = kHeaderBytes;
     for (auto item = first; item != last; ++item) {
       const Array& array = (*item)->array;
       Array& travelling = (*item)->travelling;
@@ -133,23 +133,15 @@ void StagedChannel::start() {
   for (const Parcel& parcel : out_.parcels) {
     if (is_bundled(parcel.array)) kernels::copy(parcel.travelling, parcel.array);
   }
-  if (device_ == Device::cpu) {
-    const Fault fault = peek_fault();
-    for (const Array& bundle : out_.bundles) std::memcpy(bundle.data(), &fault, sizeof(fault));
-  } else {
-    checks_.start(out_.peers, in_.peers);
-  }
-  if (!out_.messages.empty() || !in_.messages.empty()) {
-    flight_ = transport_.start(group_, out_.messages, in_.messages);
-  }
+  if (!out_.bundles.empty()) kernels::enclose_fault({out_.bundles});
+  if (device_ != Device::cpu) checks_.start(out_.peers, in_.peers);
+  flight_ = transport_.start(group_, out_.messages, in_.messages);
 }
 
 std::span<const Array> StagedChannel::finish() {
   if (flight_) flight_->finish();
   flight_.reset();
-  if (device_ == Device::cpu) {
-    for (const Array& bundle : in_.bundles) adopt_fault(*bundle.data<Fault>());
-  }
+  if (!in_.bundles.empty()) kernels::adopt_faults({in_.bundles});
   for (Parcel& parcel : in_.parcels) {
     if (parcel.is_expected) {
       expected_.push_back(std::move(parcel.travelling));

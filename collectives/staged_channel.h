@@ -34,8 +34,7 @@ class OpenChecks {
 };
 
 // The channel over a transport. Large contiguous arrays travel from and to where they lie, and the
-// small ones for a peer are packed into one message. On the CPU that one starts with this rank's
-// fault.
+// small ones for a peer are packed into one message. That one starts with this rank's fault.
 class StagedChannel final : public Channel {
  public:
   StagedChannel(Device device, const Group& group, const Handshake& handshake, Transport& transport,

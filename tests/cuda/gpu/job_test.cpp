@@ -55,10 +55,12 @@ TEST_CASE("transfers are ordered with the kernels around them", "[job]") {
   CHECK_SAME(x, whole + 8);
 }
 
-TEST_CASE("an index that no GPU holds is an error on every rank", "[job]") {
-  const Tensor table = ones({4, 8}, {line_mesh(), {Shard(0)}});
-  CHECK_THROWS_WITH(embedding(tensor({1, 7}), table).to_vector<float>(), Mentions("out of range"));
-  CHECK(sum(embedding(tensor({1, 3}), table)).item<float>() == 16);
+TEST_CASE("a bad index on one GPU is an error on every rank", "[job]") {
+  const Tensor table = ones({4, 8});
+  const Tensor indices = distribute(tensor({1, 2, 3, 7}), {line_mesh(), {Shard(0)}});
+  CHECK_THROWS_WITH(embedding(indices, table).to_vector<float>(), Mentions("out of range"));
+  CHECK_THROWS_WITH(sum(embedding(indices, table)).item<float>(), Mentions("out of range"));
+  CHECK(sum(embedding(clamp(indices, {.max = 3}), table)).item<float>() == 32);
 }
 
 TEST_CASE("a tensor crosses devices with its placements and its gradient", "[job]") {

@@ -29,7 +29,13 @@ struct DeviceAccess {
   DeviceAccess& operator=(const DeviceAccess&) = delete;
 };
 
-// Pinned host memory, which kernels may use too.
+// Pinned host memory, which kernels may use too. The host sees what they write as late as it may:
+// after `publish_mapped`. They see their own writes while a `MappedAccess` lives.
+struct MappedAccess {
+  MappedAccess();
+  ~MappedAccess();
+};
+void publish_mapped();
 void* allocate_mapped(std::size_t bytes);
 bool is_mapped(const void* first, std::size_t bytes);
 

@@ -1,11 +1,13 @@
 #include <sys/mman.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <optional>
 
 #include "tests/cuda/simulator/device.h"
 
@@ -44,8 +46,11 @@ struct Memory {
 
 Memory& memory = *new Memory;
 
-alignas(kAlignment) char mapped[4096];
+using Page = std::array<char, 1024>;
+alignas(kAlignment) Page mapped;
 std::size_t mapped_used = 0;
+Page host_view;
+std::optional<Page> unpublished;
 
 }  // namespace
 
@@ -84,16 +89,31 @@ bool is_allocated(const void* first, std::size_t bytes) {
   return true;
 }
 
+MappedAccess::MappedAccess() {
+  host_view = mapped;
+  mapped = unpublished.value_or(mapped);
+}
+
+MappedAccess::~MappedAccess() {
+  if (mapped != host_view) unpublished = mapped;
+  mapped = host_view;
+}
+
+void publish_mapped() {
+  mapped = unpublished.value_or(mapped);
+  unpublished.reset();
+}
+
 void* allocate_mapped(std::size_t bytes) {
   expect(mapped_used + bytes <= sizeof(mapped), "the simulator has little pinned memory");
-  void* block = mapped + mapped_used;
+  void* block = mapped.data() + mapped_used;
   mapped_used += round_up(bytes, kAlignment);
   return block;
 }
 
 bool is_mapped(const void* first, std::size_t bytes) {
   const std::size_t offset =
-      reinterpret_cast<std::uintptr_t>(first) - reinterpret_cast<std::uintptr_t>(mapped);
+      reinterpret_cast<std::uintptr_t>(first) - reinterpret_cast<std::uintptr_t>(mapped.data());
   return offset < mapped_used && offset + bytes <= mapped_used;
 }
 

@@ -132,6 +132,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   simulator::end_transfers(stream, simulator::started_transfers(stream), true);
+  simulator::publish_mapped();
   return cudaSuccess;
 }
 

@@ -120,6 +120,7 @@ void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const voi
   own.grid_blocks = blocks;
   for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].shuffles = 0;
   const DeviceAccess access;
+  const MappedAccess mapped_access;
   for (own.block = 0; own.block < blocks; ++own.block) {
     run_block();
     is_backwards = !is_backwards;
