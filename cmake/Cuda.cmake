@@ -26,6 +26,7 @@ if(NOT TESSERA_HAS_CUDA)
 endif()
 
 tessera_part(tessera_cuda src/cuda)
+target_sources(tessera_cuda PRIVATE collectives/nccl.cpp)
 target_include_directories(tessera_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 # Only the runtime is linked. The other libraries are opened on first use.
 target_link_libraries(tessera_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

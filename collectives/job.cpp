@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <cstdlib>
+#include <set>
 
 #include "collectives/collective.h"
 #include "collectives/log.h"
@@ -107,21 +108,29 @@ void Job::find_neighbours() {
 void Job::settle() {
   read_timeout(watch);
   settle_alone();
-  const std::int64_t facts[] = {first_of_host_, this_process.default_device == Device::cuda,
+  const std::uint64_t gpu = is_available(Device::cuda) ? gpu_transport->gpu_id() : 0;
+  const std::int64_t facts[] = {first_of_host_, static_cast<std::int64_t>(gpu),
                                 static_cast<std::int64_t>(topology().hash())};
   std::vector<std::int64_t> all(3 * this_process.world_size);
   check_mpi(MPI_Allgather(facts, 3, MPI_INT64_T, all.data(), 3, MPI_INT64_T, communicator));
 
   std::vector<int> hosts;
+  std::set<std::pair<int, std::int64_t>> taken_gpus;
+  bool shares_gpus = false;
   for (int rank = 0; rank < this_process.world_size; ++rank) {
     hosts.push_back(static_cast<int>(all[3 * rank]));
-    if (all[3 * rank + 1] == 0) this_process.default_device = Device::cpu;
+    if (all[3 * rank + 1] == 0) {
+      this_process.default_device = Device::cpu;
+    } else if (!taken_gpus.emplace(hosts.back(), all[3 * rank + 1]).second) {
+      shares_gpus = true;
+    }
     require(all[3 * rank + 2] == all[2],
             "ranks 0 and {} have different topologies, and so would choose different plans: give "
             "every rank the same TESSERA_TOPOLOGY, as with `mpirun -x TESSERA_TOPOLOGY`",
             rank);
   }
   set_hosts(std::move(hosts));
+  if (shares_gpus && gpu != 0) gpu_transport->allow_shared_gpus();
   log_at(LogLevel::info, "is one of {} ranks, {} of them on this host; device {}; shared memory {}",
          this_process.world_size, this_process.local_size, this_process.default_device,
          shared ? "on" : "off");

@@ -49,6 +49,10 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
+  // Tells this rank's GPU from the others of its host. It is not 0.
+  virtual std::uint64_t gpu_id() { return 0; }
+  // Every rank calls it before the first `open`, if any two ranks of the job have one GPU.
+  virtual void allow_shared_gpus() {}
   // Every member calls it at the start of each collective, even one that has nothing to exchange.
   // The first call for a group makes its communicator.
   virtual void open(const Group& group) = 0;

@@ -38,8 +38,10 @@ int visible_gpus() {
   return count;
 }
 
+int own_ordinal() { return this_process.local_rank % visible_gpus(); }
+
 struct Gpu {
-  Gpu() : ordinal(this_process.local_rank % visible_gpus()) {
+  Gpu() : ordinal(own_ordinal()) {
     const std::string starting = fmt::format("starting GPU {}", ordinal);
     check(cudaSetDevice(ordinal), starting);
     int major = 0, minor = 0;
@@ -118,6 +120,12 @@ void check(cudaError_t status, std::string_view what) {
 }
 
 cudaStream_t stream() { return gpu().stream; }
+
+std::string bus_id() {
+  char id[32] = {};
+  check(cudaDeviceGetPCIBusId(id, sizeof(id), own_ordinal()), "asking for the GPU's address");
+  return id;
+}
 
 int architecture() { return gpu().architecture; }
 

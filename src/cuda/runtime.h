@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <string>
 #include <string_view>
 
 // This rank's GPU.
@@ -13,6 +14,9 @@ void check(cudaError_t status, std::string_view what);
 // The one stream that orders all kernels and copies. The first call starts the GPU,
 // and each thread's first call makes it that thread's current one.
 cudaStream_t stream();
+
+// Its address on the host, such as `0000:3B:00.0`. This does not start it.
+std::string bus_id();
 
 // 90 for compute capability 9.0.
 int architecture();

@@ -18,6 +18,7 @@ target_link_libraries(has_gpu PRIVATE tessera_test_settings tessera)
 add_subdirectory(simulator)
 
 # Two tests of one command: on real GPUs, skipped where there is none, and in simulation.
+# The simulated host has two GPUs, so two ranks have their own and four share.
 function(tessera_gpu_test name ranks)
   set(command ${CMAKE_CURRENT_SOURCE_DIR}/launch_on_gpus $<TARGET_FILE:has_gpu> ${ranks} ${ARGN})
   add_test(NAME gpu.${name} COMMAND ${command})
@@ -27,7 +28,7 @@ function(tessera_gpu_test name ranks)
     add_test(NAME simulated.${name} COMMAND ${command})
     set_tests_properties(simulated.${name} PROPERTIES LABELS simulated PROCESSORS ${ranks} TIMEOUT 600
       ENVIRONMENT_MODIFICATION
-      "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tessera_simulated>;CUDA_VISIBLE_DEVICES=unset:")
+      "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tessera_simulated>;CUDA_VISIBLE_DEVICES=unset:;SIMULATED_GPUS=set:2")
   endif()
 endfunction()
 
