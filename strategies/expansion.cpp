@@ -89,6 +89,7 @@ class Draft {
   }
 
   bool has_clash() const { return has_clash_; }
+  const Placement& placement(int axis) const { return placements_[axis]; }
 
   // The share of the tensor on the rank that holds most.
   double largest_share() const {
@@ -195,6 +196,18 @@ class Expansion {
     }
   }
 
+  // The result that stands for a `Like` operand. It is pending where the operand is a shard, if the
+  // op reduces there. Where the operand is a replica the sum can wait, so it is not counted.
+  Spec result_for(const TensorSpec& wanted, const TensorSpec& now) const {
+    Layout layout = wanted.layout;
+    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+      const Placement& made = outputs_[0].placement(axis);
+      if (made.is_pending() && now.layout.placements()[axis].is_shard())
+        layout = layout.with(axis, made);
+    }
+    return with_layout(wanted, layout);
+  }
+
   void finish_input(int operand) {
     const Spec& now = held_[operand];
     Spec wanted = with_layout(*now, inputs_[operand].finish(mesh_, now->shape));
@@ -207,7 +220,7 @@ class Expansion {
       if (wanted != now) candidate_.moves += estimate_redistribution(*now, *wanted);
       touch(*wanted, inputs_[operand]);
     } else if (wanted != now) {
-      candidate_.afterwards += estimate_redistribution(*wanted, *now);
+      candidate_.afterwards += estimate_redistribution(*result_for(*wanted, *now), *now);
     }
     candidate_.inputs.push_back(std::move(wanted));
     // The inputs travel together.
