@@ -1,5 +1,7 @@
 #include "collectives/redistribute.h"
 
+#include <tessera/error.h>
+
 #include <algorithm>
 #include <list>
 
@@ -114,6 +116,16 @@ class Batch final : public Moving {
       if (party.empty()) continue;
       passages_.emplace_back(party, mode);
       if (mode == Passage::Mode::blocking) finish_passages();
+    }
+  }
+
+  // Other ranks may need this one for a second phase.
+  ~Batch() override {
+    if (std::uncaught_exceptions() > 0) return;
+    try {
+      finish_passages();
+    } catch (const Error&) {
+      // The job has failed, and its next collective says so again.
     }
   }
 

@@ -34,7 +34,8 @@ Array move(const Move& move);
 // The same for many tensors, which share one collective where they share a mesh.
 std::vector<Array> move_all(std::span<const Move> moves);
 
-// Moves that are under way. Their local arrays must not be written until they have finished.
+// Moves that are under way. Their local arrays must not be written until they have finished,
+// which they also do when they are dropped.
 class Moving {
  public:
   virtual ~Moving() = default;

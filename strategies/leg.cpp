@@ -116,7 +116,8 @@ void Leg::divide_reduction(AxisSet copies, Aim aim) {
   const int senders = source.count(reduced | gathered);
   const bool is_small =
       from.numel() * size_of(from.dtype) < kOneRoundBytes && senders <= kOneRoundSenders;
-  const bool saves_nothing = senders == 2 && from.held == to.held;
+  // Two ranks that hold the two parts of all that they need send as much either way.
+  const bool saves_nothing = senders == 2 && (source.sharded & ~idle) == 0 && from.held == to.held;
   if (is_small || saves_nothing) gathered = scattered = 0;
 }
 

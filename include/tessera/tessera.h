@@ -3,6 +3,7 @@
 /// All of Tessera, but for `<tessera/mpi.h>`.
 
 #include <tessera/autograd.h>
+#include <tessera/collectives.h>
 #include <tessera/distribution.h>
 #include <tessera/factories.h>
 #include <tessera/memory.h>

@@ -45,6 +45,31 @@ struct Relayout {
   std::uint64_t lineage = 0;
 };
 
+struct Relayouts {
+  Relayouts(std::span<const Tensor> tensors, std::span<const Layout> layouts, bool may_alias)
+      : may_alias(may_alias) {
+    jobs.reserve(tensors.size());
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const Relayout& job = jobs.emplace_back(tensors[i], layouts[i]);
+      if (job.route) moves.push_back({*job.route, job.from.local, job.lineage, may_alias});
+    }
+  }
+
+  Tensors finish(std::vector<Array> arrived) const {
+    auto next = arrived.begin();
+    Tensors results;
+    for (const Relayout& job : jobs) {
+      results.push_back(
+          job.finish(job.route ? std::move(*next++) : job.unmoved(may_alias), may_alias));
+    }
+    return results;
+  }
+
+  bool may_alias;
+  std::vector<Relayout> jobs;
+  std::vector<Move> moves;
+};
+
 // The parent of a pending view, if that is pending in the same way.
 const Tensor* pending_parent(const TensorImpl& tensor) {
   if (!tensor.view || tensor.view->link != ViewOrigin::Link::alias) return nullptr;
@@ -62,21 +87,17 @@ Tensor relayout(const Tensor& tensor, const Layout& layout, bool may_alias) {
 
 Tensors relayout_all(std::span<const Tensor> tensors, std::span<const Layout> layouts,
                      bool may_alias) {
-  std::vector<Relayout> jobs;
-  std::vector<Move> moves;
-  jobs.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const Relayout& job = jobs.emplace_back(tensors[i], layouts[i]);
-    if (job.route) moves.push_back({*job.route, job.from.local, job.lineage, may_alias});
-  }
-  std::vector<Array> arrived = move_all(moves);
-  auto next = arrived.begin();
-  Tensors results;
-  for (const Relayout& job : jobs) {
-    results.push_back(
-        job.finish(job.route ? std::move(*next++) : job.unmoved(may_alias), may_alias));
-  }
-  return results;
+  const Relayouts batch(tensors, layouts, may_alias);
+  return batch.finish(move_all(batch.moves));
+}
+
+std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
+                                         std::span<const Layout> layouts, bool may_alias) {
+  const auto batch = std::make_shared<const Relayouts>(tensors, layouts, may_alias);
+  return [batch, moving = std::shared_ptr(start_moves(batch->moves)),
+          kept_alive = Tensors(tensors.begin(), tensors.end())] {
+    return batch->finish(moving->finish());
+  };
 }
 
 Tensor resolved_copy(const Tensor& tensor) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "src/dispatch/tensor_impl.h"
@@ -14,6 +15,11 @@ Tensor relayout(const Tensor& tensor, const Layout& layout, bool may_alias = tru
 // The same for many, in one collective for each mesh.
 Tensors relayout_all(std::span<const Tensor> tensors, std::span<const Layout> layouts,
                      bool may_alias = true);
+
+// Starts the same without waiting for other ranks. The function that it returns finishes it, and is
+// called at most once. The tensors must not be written until then.
+std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
+                                         std::span<const Layout> layouts, bool may_alias = true);
 
 // The copy without pending reductions that an earlier reader left, or an undefined tensor.
 Tensor resolved_copy(const Tensor& tensor);

@@ -1,0 +1,2 @@
+tessera_test_program(tessera_local_main tessera_planning)
+add_test(NAME test_planner COMMAND test_planner)
