@@ -27,7 +27,9 @@ constexpr int kNames[3][4] = {{DNNL_ARG_DST, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNN
                               {DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS},
                               {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS}};
 
-constexpr int64_t kLeastPixels = 2048;
+// A piece must repay its calls, and one of a weight's gradient also the term that it leaves.
+constexpr int64_t kLeastPixels = 512;
+constexpr int64_t kLeastPixelsInTerm = 2048;
 constexpr int64_t kLeastChannels = 64;
 constexpr int64_t kEnoughPieces = 8;
 constexpr std::size_t kMostPrimitives = 256;
@@ -181,9 +183,10 @@ Piece narrow_channels(Piece piece, int weight_dim, int64_t first, int64_t count)
 void convolve_in_pieces(const Convolution& conv, const Piece& whole) {
   const bool sums_images = conv.unknown == Unknown::weight;
   const int64_t batch = conv.input.size(0);
+  const int64_t pixels = conv.output.size(2) * conv.output.size(3);
   const int64_t images =
-      std::max(divide_up(kLeastPixels, conv.output.size(2) * conv.output.size(3)),
-               sums_images ? divide_up(batch, kEnoughPieces) : 1);
+      sums_images ? std::max(divide_up(kLeastPixelsInTerm, pixels), divide_up(batch, kEnoughPieces))
+                  : divide_up(kLeastPixels, pixels);
   const int64_t batches = divide_up(batch, images);
   const int weight_dim = weight_dim_to_cut(conv);
   const int64_t size = whole[kWeight].size(weight_dim);

@@ -27,6 +27,7 @@ struct Position {
   int64_t table;
   int64_t index;
 
+  bool operator==(const Position&) const = default;
   Position moved(const Position& stride, int64_t steps) const {
     return {picked + stride.picked * steps, table + stride.table * steps,
             index + stride.index * steps};
@@ -45,14 +46,16 @@ struct Position {
 
 // Finds where in the local table an index points.
 struct Locator {
-  // The coordinate along the indexed dimension, or `kNone`.
-  int64_t operator()(int64_t offset) const {
+  // Calls `found(coordinate)`, or else `missing()`.
+  template <class Found, class Missing>
+  [[gnu::always_inline]] void operator()(int64_t offset, const Found& found,
+                                         const Missing& missing) const {
     const int64_t index = indices[offset];
     const std::uint64_t own = static_cast<std::uint64_t>(index) - start;
     if (own < size && index != skipped) [[likely]]
-      return static_cast<int64_t>(own);
+      return found(static_cast<int64_t>(own));
     if (index < 0 || index >= bound) report_out_of_range(index, bound);
-    return kNone;
+    missing();
   }
 
   const int64_t* indices;
@@ -60,6 +63,15 @@ struct Locator {
   std::uint64_t size;
   int64_t bound;
   int64_t skipped;
+};
+
+// Runs of elements that lie evenly.
+struct Block {
+  Position first;
+  Position between_runs;
+  Position within_run;
+  int64_t runs;
+  int64_t length;
 };
 
 // A lookup as sheets of `width` rows that lie evenly side by side, each of `length` elements.
@@ -85,18 +97,16 @@ struct Sheets {
     return is_walked_across() && across.index == 0 && width >= kShortestSlice;
   }
 
-  // Calls `run(first, stride, count)` for elements [from, to) of rows [begin, end), which it sees
-  // in order within each row.
-  template <class Run>
-  void for_each_run(int64_t begin, int64_t end, int64_t from, int64_t to, const Run& run) const {
+  // Calls `visit(block)` for elements [from, to) of rows [begin, end), which it sees in order
+  // within each row.
+  template <class Visit>
+  void for_each_block(int64_t begin, int64_t end, int64_t from, int64_t to,
+                      const Visit& visit) const {
     for (int64_t row = begin, count = 0; row < end; row += count) {
       count = std::min(end - row, width - row % width);
-      const Position corner = first_of(row / width).moved(across, row % width).moved(along, from);
-      const bool is_across = is_walked_across();
-      const Position between = is_across ? along : across;
-      for (int64_t i = 0; i < (is_across ? to - from : count); ++i) {
-        run(corner.moved(between, i), is_across ? across : along, is_across ? count : to - from);
-      }
+      const Position first = first_of(row / width).moved(across, row % width).moved(along, from);
+      visit(is_walked_across() ? Block{first, along, across, to - from, count}
+                               : Block{first, across, along, count, to - from});
     }
   }
 
@@ -109,35 +119,57 @@ struct Sheets {
   Locator locate;
 };
 
-// Calls `visit(picked, table)` with the offset of each element of a run and that of its partner,
-// or `kNone`. Everything is passed by value, so that no store can be taken to change it.
-template <class Visit>
-void for_each_pair(Position at, Position stride, int64_t count, Locator locate,
-                   int64_t table_stride, Visit visit) {
-  for (; count > 0; --count, at = at.moved(stride, 1)) {
-    const int64_t found = locate(at.index);
-    visit(at.picked, found == kNone ? kNone : at.table + found * table_stride);
-  }
+// Calls `pair(element, partner)` for each element of a block, or else `lone(element)`. What the
+// loop needs is passed by value, so that no store can be taken to change it.
+template <class T, class Pair, class Lone>
+[[gnu::noinline]] void pair_up(T* picked, T* table, Block block, Locator locate,
+                               int64_t table_stride, Pair pair, Lone lone) {
+  const auto walk = [&](const Position stride, const int64_t spacing)
+      __attribute__((always_inline)) {
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const Position first = block.first.moved(block.between_runs, run);
+      T* const elements = picked + first.picked;
+      T* const partners = table + first.table;
+      for (int64_t i = 0; i < block.length; ++i) {
+        T& element = elements[i * stride.picked];
+        locate(
+            first.index + i * stride.index,
+            [&](int64_t found) { pair(element, partners[i * stride.table + found * spacing]); },
+            [&] { lone(element); });
+      }
+    }
+  };
+  constexpr Position kDenseRow = {1, 0, 1};
+  block.within_run == kDenseRow&& table_stride == 1 ? walk(kDenseRow, 1)
+                                                    : walk(block.within_run, table_stride);
 }
 
 template <class Word>
 void gather_words(const Lookup& lookup) {
   const Sheets sheets(lookup, kNone);
   Word* picked = lookup.picked.data<Word>();
-  const Word* table = lookup.table.data<Word>();
-  const bool takes_slices = sheets.takes_slices();
-  const auto run = [&](Position at, Position stride, int64_t count) {
-    if (!takes_slices) {
-      return for_each_pair(at, stride, count, sheets.locate, sheets.table_stride,
-                           [picked, table](int64_t to, int64_t from) {
-                             picked[to] = from == kNone ? 0 : table[from];
-                           });
+  Word* table = lookup.table.data<Word>();
+  const auto visit = [&](const Block& block) {
+    if (!sheets.takes_slices()) {
+      return pair_up(
+          picked, table, block, sheets.locate, sheets.table_stride,
+          [](Word& element, Word partner) { element = partner; },
+          [](Word& element) { element = 0; });
     }
-    const Word zero = 0;
-    const int64_t found = sheets.locate(at.index);
-    copy_run(picked + at.picked, stride.picked,
-             found == kNone ? &zero : table + at.table + found * sheets.table_stride,
-             found == kNone ? 0 : stride.table, sizeof(Word), count);
+    for (int64_t run = 0; run < block.runs; ++run) {
+      const Position at = block.first.moved(block.between_runs, run);
+      const auto copy_slice = [&](const Word* from, int64_t stride) {
+        copy_run(picked + at.picked, sheets.across.picked, from, stride, sizeof(Word),
+                 block.length);
+      };
+      const Word zero = 0;
+      sheets.locate(
+          at.index,
+          [&](int64_t found) {
+            copy_slice(table + at.table + found * sheets.table_stride, sheets.across.table);
+          },
+          [&] { copy_slice(&zero, 0); });
+    }
   };
 
   const int64_t rows = sheets.rows.count();
@@ -145,9 +177,9 @@ void gather_words(const Lookup& lookup) {
       (sheets.is_walked_across() ? sheets.rows.count(1) : rows) > sheets.length;
   parallel_for(splits_rows ? rows : sheets.length, grain_for(splits_rows ? sheets.length : rows),
                [&](int64_t begin, int64_t end) {
-                 sheets.for_each_run(splits_rows ? begin : 0, splits_rows ? end : rows,
-                                     splits_rows ? 0 : begin, splits_rows ? sheets.length : end,
-                                     run);
+                 sheets.for_each_block(splits_rows ? begin : 0, splits_rows ? end : rows,
+                                       splits_rows ? 0 : begin, splits_rows ? sheets.length : end,
+                                       visit);
                });
 }
 
@@ -177,10 +209,11 @@ void add_slices(const Lookup& lookup, const Sheets& sheets, const Position& corn
   std::vector<int64_t> next(sheets.length);
   std::vector<int64_t> touched;
   for (int64_t i = sheets.length - 1; i >= 0; --i) {
-    const int64_t found = sheets.locate(corner.moved(sheets.along, i).index);
-    if (found == kNone) continue;
-    if (first[found] == kNone) touched.push_back(found);
-    next[i] = std::exchange(first[found], i);
+    const auto chain = [&](int64_t found) {
+      if (first[found] == kNone) touched.push_back(found);
+      next[i] = std::exchange(first[found], i);
+    };
+    sheets.locate(corner.moved(sheets.along, i).index, chain, [] {});
   }
 
   const DType dtype = lookup.table.dtype();
@@ -228,15 +261,14 @@ void scatter_add_as(const Lookup& lookup, int64_t skipped) {
     return copy(lookup.table, sums);
   }
 
-  const auto add = [picked = lookup.picked.data<Summed<T>>(),
-                    table = lookup.table.data<Summed<T>>()](int64_t from, int64_t to) {
-    if (to != kNone) table[to] += picked[from];
-  };
-  const auto run = [&](Position at, Position stride, int64_t count) {
-    for_each_pair(at, stride, count, sheets.locate, sheets.table_stride, add);
+  using Sum = Summed<T>;
+  const auto visit = [&](const Block& block) {
+    pair_up(
+        lookup.picked.data<Sum>(), lookup.table.data<Sum>(), block, sheets.locate,
+        sheets.table_stride, [](Sum term, Sum& sum) { sum += term; }, [](Sum /*term*/) {});
   };
   parallel_for(sheets.rows.count(), grain_for(sheets.length), [&](int64_t begin, int64_t end) {
-    sheets.for_each_run(begin, end, 0, sheets.length, run);
+    sheets.for_each_block(begin, end, 0, sheets.length, visit);
   });
 }
 

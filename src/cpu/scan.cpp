@@ -16,12 +16,20 @@ using kernels::Scan;
 using std::int64_t;
 
 constexpr int64_t kTile = 1024;
-constexpr int64_t kLongestShortRow = 16;
+constexpr int64_t kLongestShortRow = 32;
 // The operands of the walk over rows.
 constexpr int kOut = 0, kIn = 1, kCarry = 2;
 
 std::byte* element(const Array& array, int64_t offset) {
   return array.data() + offset * size_of(array.dtype());
+}
+
+// What `count` neighbouring rows start from.
+template <class T>
+void read_carries(T* carries, const Scan& scan, const Iteration& rows, int64_t row, int64_t count) {
+  if (!scan.carry) return void(std::fill_n(carries, count, 0));
+  read_run(carries, element(scan.carry, rows.offset(kCarry, row)), scan.carry.dtype(),
+           rows.stride(kCarry, 0), count);
 }
 
 // The running sums of a vector's lanes, from those `kShift` apart up.
@@ -62,9 +70,7 @@ void scan_along(const Scan& scan, const Iteration& rows, int64_t begin, int64_t 
   alignas(64) T tile[kTile];
   for (int64_t row = begin; row < end; ++row) {
     T start = 0;
-    if (scan.carry) {
-      read_run(&start, element(scan.carry, rows.offset(kCarry, row)), scan.carry.dtype(), 1, 1);
-    }
+    read_carries(&start, scan, rows, row, 1);
     auto carry = splat(start);
     const int64_t in = rows.offset(kIn, row);
     const int64_t out = rows.offset(kOut, row);
@@ -88,15 +94,11 @@ void scan_across(const Scan& scan, const Iteration& rows, int64_t begin, int64_t
   const int64_t length = scan.out.size(scan.dim);
   // Rows that lie apart are visited again for each position, so fewer are taken at a time.
   const int64_t strip = rows.stride(kOut, 0) == 1 ? kTile : kTile / 8;
-  alignas(64) T sums[kTile];
+  alignas(64) T sums[kTile] = {};
   alignas(64) T tile[kTile];
   for (int64_t row = begin, count = 0; row < end; row += count) {
     count = std::min({strip, end - row, rows.size(0) - row % rows.size(0)});
-    std::fill_n(sums, std::min(kTile, count + kLanes<T>), 0);
-    if (scan.carry) {
-      read_run(sums, element(scan.carry, rows.offset(kCarry, row)), scan.carry.dtype(),
-               rows.stride(kCarry, 0), count);
-    }
+    read_carries(sums, scan, rows, row, count);
     const int64_t in = rows.offset(kIn, row);
     const int64_t out = rows.offset(kOut, row);
     for (int64_t done = 0; done < length; ++done) {
@@ -113,17 +115,48 @@ void scan_across(const Scan& scan, const Iteration& rows, int64_t begin, int64_t
   }
 }
 
-void cumsum(const Scan& scan) {
-  if (scan.out.numel() == 0) return;
+// Short rows that follow each other without gaps, a tile of them at a time.
+template <class T>
+void scan_packed(const Scan& scan, const Iteration& rows, int64_t begin, int64_t end) {
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;  // Integers wrap.
+  const int64_t length = scan.out.size(scan.dim);
+  const int64_t step = scan.is_reversed ? -1 : 1;
+  alignas(64) T carries[kTile];
+  alignas(64) T tile[kTile];
+  for (int64_t row = begin; row < end; row += kTile / length) {
+    const int64_t count = std::min(kTile / length, end - row);
+    read_carries(carries, scan, rows, row, count);
+    read_run(tile, element(scan.in, row * length), scan.in.dtype(), 1, count * length);
+    for (int64_t i = 0; i < count; ++i) {
+      T* term = tile + i * length + (step < 0 ? length - 1 : 0);
+      Sum sum = carries[i];
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < length; ++j) term[j * step] = sum += term[j * step];
+    }
+    write_run(element(scan.out, row * length), scan.out.dtype(), 1, tile, count * length);
+  }
+}
+
+template <class T>
+void cumsum_as(const Scan& scan) {
   const Iteration rows = Iteration::over_rows({&scan.out, &scan.in, &scan.carry}, scan.dim);
   const int64_t length = scan.out.size(scan.dim);
-  const bool is_across = rows.size(0) >= 8 && (length <= kLongestShortRow ||
-                                               rows.stride(kOut, 0) < scan.out.stride(scan.dim));
-  const auto run = is_floating(scan.out.dtype())
-                       ? (is_across ? scan_across<double> : scan_along<double>)
-                       : (is_across ? scan_across<int64_t> : scan_along<int64_t>);
+  const auto is_packed = [&](const Array& array, int operand) {
+    return array.stride(scan.dim) == 1 && rows.rank() == 1 && rows.stride(operand, 0) == length;
+  };
+  const bool is_short = length <= kLongestShortRow;
+  const bool is_across =
+      rows.size(0) >= 8 && (is_short || rows.stride(kOut, 0) < scan.out.stride(scan.dim));
+  const auto run = is_short && is_packed(scan.out, kOut) && is_packed(scan.in, kIn) ? scan_packed<T>
+                   : is_across                                                      ? scan_across<T>
+                                                                                    : scan_along<T>;
   parallel_for(rows.count(), std::max<int64_t>(grain_for(length), is_across ? 64 : 1),
                [&](int64_t begin, int64_t end) { run(scan, rows, begin, end); });
+}
+
+void cumsum(const Scan& scan) {
+  if (scan.out.numel() == 0) return;
+  is_floating(scan.out.dtype()) ? cumsum_as<double>(scan) : cumsum_as<int64_t>(scan);
 }
 
 }  // namespace

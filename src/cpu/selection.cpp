@@ -284,7 +284,8 @@ void select_as(const Selection& selection) {
   const int64_t length = selection.in.size(selection.dim);
   const int64_t k = selection.indices.size(selection.dim);
 
-  const int64_t longest_short_row = k == 1 ? 8 : 64;
+  // One of few is quickly found along the row, unless the row must be converted first.
+  const int64_t longest_short_row = k == 1 && selection.in.dtype() == dtype_of<T>() ? 8 : 64;
   const bool rows_interleave = rows.stride(0, 0) < selection.in.stride(selection.dim);
   if (2 * rows.size(0) > kLanes<Key> && k <= kLongestList &&
       (rows_interleave ? length <= std::numeric_limits<Key>::max() : length <= longest_short_row)) {

@@ -50,21 +50,24 @@ void pool(const Array& pooled, const Array& whole, int dim) {
                   });
 }
 
+// Gives each element of the windows its share of their gradient.
+void share_out(const Array& means, const Array& windows, std::int64_t length) {
+  const Array shares(means.shape(), windows.dtype(), means.device());
+  evaluate({&shares}, {&means}, {length}, accumulator_of(windows.dtype()),
+           [](const Exprs& in) -> Exprs { return {in[0] / in[1]}; });
+  copy(windows, shares);
+}
+
 // The adjoint of `pool`.
 void spread(const Array& whole, const Array& pooled, int dim) {
-  const DType compute = accumulator_of(whole.dtype());
   const bool overlaps = whole.size(dim) % pooled.size(dim) != 0;
-  if (overlaps) fill(whole, 0);
-  for_each_window(pooled, whole, dim,
-                  [&](const Array& means, const Array& windows, std::int64_t length) {
-                    if (overlaps) {
-                      evaluate({&windows}, {&windows, &means}, {length}, compute,
-                               [](const Exprs& in) -> Exprs { return {in[0] + in[1] / in[2]}; });
-                    } else {
-                      evaluate({&windows}, {&means}, {length}, compute,
-                               [](const Exprs& in) -> Exprs { return {in[0] / in[1]}; });
-                    }
-                  });
+  if (!overlaps) return for_each_window(pooled, whole, dim, share_out);
+  fill(whole, 0);
+  for_each_window(
+      pooled, whole, dim, [](const Array& means, const Array& windows, std::int64_t length) {
+        evaluate({&windows}, {&windows, &means}, {length}, accumulator_of(windows.dtype()),
+                 [](const Exprs& in) -> Exprs { return {in[0] + in[1] / in[2]}; });
+      });
 }
 
 void pooling_kernel(const Arguments& /*args*/, LocalCall& call) {
@@ -84,6 +87,7 @@ void pooling_backward_kernel(const Arguments& /*args*/, LocalCall& call) {
   const Array& out = call.output();
   const Array& grad = call.input("grad");
   if (grad.numel() == 0) return fill(out, 0);
+  if (grad.size(-2) * grad.size(-1) == 1) return share_out(grad, out, out.size(-2) * out.size(-1));
   const Array rows = halfway(grad, out);
   spread(rows, grad, out.rank() - 1);
   spread(out, rows, out.rank() - 2);
