@@ -95,7 +95,14 @@ void copy(const Array& to, const Array& from) {
   }
 }
 
-void fill(const Array& to, Scalar value) { evaluate({&to}, {}, {value}, to.dtype(), unchanged); }
+void fill(const Array& to, Scalar value) {
+  // A program would narrow the value again for every element.
+  constexpr std::int64_t kMostNarrowed = 8192;
+  if (to.dtype() != expr::compute_type(to.dtype()) && to.numel() > kMostNarrowed) {
+    return copy(to, filled({}, value, to.dtype(), to.device()));
+  }
+  evaluate({&to}, {}, {value}, to.dtype(), unchanged);
+}
 
 Array filled(const Shape& shape, Scalar value, DType dtype, Device device) {
   Array array(shape, dtype, device);
