@@ -70,17 +70,15 @@ class ColumnSums {
   T* data_ = nullptr;
 };
 
-// The sums of `x - pivot` and of its square. A strip whose pivots are all 0 may be passed over.
-template <class T>
-void sum_powers(const RowBlock& block, const T* pivots, bool is_retry, T* sums, T* squares) {
-  const bool is_read_next = block.phase == kernels::Phase::summarize;
-  for_each_strip<T>(block, [&](const Strip<T>& strip) TESSERA_BODY {
-    const Vec<T> pivot = is_retry ? strip.get(pivots) : splat<T>(0);
-    if (is_retry && hn::AllTrue(Tag<T>(), pivot == splat<T>(0))) return;
+// The sums of `x - pivot` and of its square, about 0 if there are no pivots. If there are, strips
+// whose pivots are all 0 keep the sums that they have.
+template <class Form, class T = typename Form::Value>
+void sum_powers(const RowBlock& block, const T* pivots, T* sums, T* squares) {
+  for_each_strip<Form>(block, block.even_share(), [&](const Strip<Form>& strip) TESSERA_BODY {
+    const Vec<T> pivot = pivots ? strip.get(pivots) : splat<T>(0);
+    if (pivots && hn::AllTrue(Tag<T>(), pivot == splat<T>(0))) return;
     const auto x = strip.input(0);
-    const auto ahead = strip.ahead(0);
     const Sums<T> powers = strip.sum_and_dot([&](auto at) TESSERA_BODY {
-      if (is_read_next) at.prefetch(ahead);
       const Vec<T> deviation = at.read(x) - pivot;
       return Sums<T>{deviation, deviation};
     });
@@ -91,7 +89,7 @@ void sum_powers(const RowBlock& block, const T* pivots, bool is_retry, T* sums, 
 
 // One pass about 0 loses at most two bits while the mean is small beside the deviations. The other
 // rows take a second pass, about their mean.
-template <class T>
+template <class Form, class T = typename Form::Value>
 void find_moments(const RowBlock& block, bool centers) {
   T* means = block.field<T>(1);
   T* squares = block.field<T>(2);
@@ -100,7 +98,7 @@ void find_moments(const RowBlock& block, bool centers) {
   const Vec<T> divisor = hn::Max(count, splat<T>(1));
   const Vec<T> zero = splat<T>(0);
   compute_per_row(block, block.field<T>(0), [&](auto) TESSERA_BODY { return count; });
-  sum_powers<T>(block, nullptr, false, sums, squares);
+  sum_powers<Form, T>(block, nullptr, sums, squares);
 
   bool needs_retry = false;
   compute_per_row(block, means, [&](auto at) TESSERA_BODY {
@@ -114,7 +112,7 @@ void find_moments(const RowBlock& block, bool centers) {
     return hn::IfThenElseZero(retries, mean);
   });
   if (!centers) return;
-  if (needs_retry) sum_powers<T>(block, means, true, sums, squares);
+  if (needs_retry) sum_powers<Form>(block, means, sums, squares);
 
   compute_per_row(block, means, [&](auto at) TESSERA_BODY {
     const Vec<T> sum = at.read({sums});
@@ -132,45 +130,34 @@ void find_scales(const RowBlock& block, const T* counts, const T* squares, doubl
   });
 }
 
-template <class T>
-void normalize_as(const kernels::Normalize& call) {
-  const RowJob job = {call.rows, call.phase,   call.summary, kernels::Summary::moments,
-                      3,         {call.input}, call.output};
-  const RowWalk walk(job);
+template <class Form, class T = typename Form::Value>
+void normalize_as(const kernels::Normalize& call, const RowWalk& walk) {
   const PerPosition<T> weights(call.weight, 1, walk.is_across());
   const PerPosition<T> biases(call.bias, 0, walk.is_across());
   walk.run([&](const RowBlock& block) HWY_ATTR {
-    if (block.summarizes()) find_moments<T>(block, call.centers);
+    if (block.summarizes()) find_moments<Form>(block, call.centers);
     if (!block.finishes()) return;
     T scales[kMaxBlockRows];
     find_scales(block, block.field<T>(0), block.field<T>(2), call.eps, scales);
     const auto weight = weights.from(block.start), bias = biases.from(block.start);
-    for_each_strip<T>(block, [&](const Strip<T>& strip) TESSERA_BODY {
+    for_each_strip<Form>(block, block.even_share(), [&](const Strip<Form>& strip) TESSERA_BODY {
       const auto x = strip.input(0);
-      const auto ahead = strip.ahead(0);
       const Vec<T> mean = strip.get(block.field<T>(1));
       const Vec<T> scale = strip.get(scales);
       strip.write([&](auto at) TESSERA_BODY {
-        at.prefetch(ahead);
         return hn::MulAdd((at.read(x) - mean) * scale, at.read(weight), at.read(bias));
       });
     });
   });
 }
 
-template <class T>
+template <class Form, class T = typename Form::Value>
 void sum_gradients(const RowBlock& block, Cursor<const T> weight, const T* scales) {
-  const bool is_read_next = block.phase == kernels::Phase::summarize;
-  for_each_strip<T>(block, [&](const Strip<T>& strip) TESSERA_BODY {
+  for_each_strip<Form>(block, 0, [&](const Strip<Form>& strip) TESSERA_BODY {
     const auto x = strip.input(0), grad = strip.input(1);
-    const auto x_ahead = strip.ahead(0), grad_ahead = strip.ahead(1);
     const Vec<T> mean = strip.get(block.given_field<T>(1));
     const Vec<T> scale = strip.get(scales);
     const Sums<T> sums = strip.sum_and_dot([&](auto at) TESSERA_BODY {
-      if (is_read_next) {
-        at.prefetch(x_ahead);
-        at.prefetch(grad_ahead);
-      }
       return Sums<T>{at.read(grad) * at.read(weight), (at.read(x) - mean) * scale};
     });
     strip.put_sum(sums.first, block.field<T>(0));
@@ -178,7 +165,7 @@ void sum_gradients(const RowBlock& block, Cursor<const T> weight, const T* scale
   });
 }
 
-template <class T>
+template <class Form, class T = typename Form::Value>
 void finish_gradients(const RowBlock& block, Cursor<const T> weight, const T* scales, bool centers,
                       Cursor<T> weight_grad, Cursor<T> bias_grad) {
   T shifts[kMaxBlockRows];
@@ -190,14 +177,11 @@ void finish_gradients(const RowBlock& block, Cursor<const T> weight, const T* sc
   compute_per_row(block, slopes, [&](auto at) TESSERA_BODY {
     return at.read({block.field<T>(1)}) / at.read(counts);
   });
-  for_each_strip<T>(block, [&](const Strip<T>& strip) TESSERA_BODY {
+  for_each_strip<Form>(block, 4, [&](const Strip<Form>& strip) TESSERA_BODY {
     const auto x = strip.input(0), grad = strip.input(1);
-    const auto x_ahead = strip.ahead(0), grad_ahead = strip.ahead(1);
     const Vec<T> mean = strip.get(block.given_field<T>(1));
     const Vec<T> scale = strip.get(scales), shift = strip.get(shifts), slope = strip.get(slopes);
     strip.write([&](auto at) TESSERA_BODY {
-      at.prefetch(x_ahead);
-      at.prefetch(grad_ahead);
       const Vec<T> g = at.read(grad);
       const Vec<T> z = (at.read(x) - mean) * scale;
       if (weight_grad.data) at.add(g * z, weight_grad);
@@ -207,8 +191,35 @@ void finish_gradients(const RowBlock& block, Cursor<const T> weight, const T* sc
   });
 }
 
-template <class T>
-void normalize_backward_as(const kernels::NormalizeBackward& call) {
+template <class Form, class T = typename Form::Value>
+void normalize_backward_as(const kernels::NormalizeBackward& call, const RowWalk& walk) {
+  const PerPosition<T> weights(call.weight, 1, walk.is_across());
+  const Array unwanted;
+  const bool finishes = call.phase != kernels::Phase::summarize;
+  const ColumnSums<T> weight_grad(finishes ? call.weight_grad : unwanted, walk);
+  const ColumnSums<T> bias_grad(finishes ? call.bias_grad : unwanted, walk);
+  walk.run([&](const RowBlock& block) HWY_ATTR {
+    T scales[kMaxBlockRows];
+    find_scales(block, block.given_field<T>(0), block.given_field<T>(2), call.eps, scales);
+    const auto weight = weights.from(block.start);
+    if (block.summarizes()) sum_gradients<Form>(block, weight, scales);
+    if (block.finishes()) {
+      finish_gradients<Form>(block, weight, scales, call.centers, weight_grad.of(block),
+                             bias_grad.of(block));
+    }
+  });
+  weight_grad.finish();
+  bias_grad.finish();
+}
+
+void normalize(const kernels::Normalize& call) {
+  const RowJob job = {call.rows, call.phase,   call.summary, kernels::Summary::moments,
+                      3,         {call.input}, call.output};
+  const RowWalk walk(job);
+  with_form(walk, [&]<class Form>(Form) { normalize_as<Form>(call, walk); });
+}
+
+void normalize_backward(const kernels::NormalizeBackward& call) {
   const RowJob job = {call.rows,
                       call.phase,
                       call.summary,
@@ -219,32 +230,7 @@ void normalize_backward_as(const kernels::NormalizeBackward& call) {
                       &call.moments,
                       call.weight_grad || call.bias_grad};
   const RowWalk walk(job);
-  const PerPosition<T> weights(call.weight, 1, walk.is_across());
-  const Array unwanted;
-  const bool finishes = call.phase != kernels::Phase::summarize;
-  const ColumnSums<T> weight_grad(finishes ? call.weight_grad : unwanted, walk);
-  const ColumnSums<T> bias_grad(finishes ? call.bias_grad : unwanted, walk);
-  walk.run([&](const RowBlock& block) HWY_ATTR {
-    T scales[kMaxBlockRows];
-    find_scales(block, block.given_field<T>(0), block.given_field<T>(2), call.eps, scales);
-    const auto weight = weights.from(block.start);
-    if (block.summarizes()) sum_gradients(block, weight, scales);
-    if (block.finishes()) {
-      finish_gradients(block, weight, scales, call.centers, weight_grad.of(block),
-                       bias_grad.of(block));
-    }
-  });
-  weight_grad.finish();
-  bias_grad.finish();
-}
-
-void normalize(const kernels::Normalize& call) {
-  (call.summary.dtype() == f64 ? normalize_as<double> : normalize_as<float>)(call);
-}
-
-void normalize_backward(const kernels::NormalizeBackward& call) {
-  (call.summary.dtype() == f64 ? normalize_backward_as<double>
-                               : normalize_backward_as<float>)(call);
+  with_form(walk, [&]<class Form>(Form) { normalize_backward_as<Form>(call, walk); });
 }
 
 }  // namespace

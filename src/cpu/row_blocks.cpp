@@ -1,7 +1,6 @@
 #include "src/cpu/row_blocks.h"
 
 #include <cstring>
-#include <memory>
 #include <vector>
 
 #include "src/cpu/runs.h"
@@ -14,65 +13,64 @@ using kernels::Phase;
 using kernels::RowData;
 using std::int64_t;
 
-constexpr int64_t kLine = 64;
 constexpr int kMaxFields = 3;
 // Short rows share a block of about this many elements, which stays in L1.
 constexpr int64_t kBlockElements = 4096;
 // The longest rows that stay in L2 between passes, and the stretches that longer ones are cut to.
 constexpr int64_t kLongestRow = 65536;
 constexpr int64_t kStretch = 16384;
-constexpr int64_t kLongestRowAcross = 2048;
-constexpr int64_t kStretchAcross = 128;
-// Fewer rows side by side would make poor use of each page that a block touches.
-constexpr int64_t kFewestRowsAcross = 64;
-// A row this short leaves most of a vector's lanes idle.
-constexpr int64_t kShortRow = 8;
+// Across, blocks are wide and shallow, because memory is quick only in long runs.
+constexpr int64_t kBlockElementsAcross = 65536;
+constexpr int64_t kLongestRowAcross = 128;
+// Up to here, combining the lanes of each row costs more than transposing the block.
+constexpr int64_t kShortRow = 48;
+// Operands this large come from beyond the inner caches.
+constexpr int64_t kDistantBytes = 2 << 20;
 constexpr int64_t kRowsPerSlab = 64;
 constexpr int64_t kMaxSlabs = 64;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 int64_t whole_vectors(int64_t count) { return divide_up(count, kWidestVector) * kWidestVector; }
 
-// One operand's part of a block, as lines of evenly spaced elements.
-struct Patch {
-  std::byte* line(int64_t index) const { return data + index * line_stride * size_of(dtype); }
-  int64_t line_bytes() const { return count * size_of(dtype); }
-
-  // Lines that follow each other without gaps, here and in the tile, move as one.
-  Patch joined(int64_t pitch) const {
-    if (pitch != count || line_stride != count * stride) return *this;
-    return {data, dtype, 1, 0, lines * count, stride};
-  }
-
-  // A streaming store to part of a cache line is slow.
-  bool suits_streaming() const {
-    const auto offsets = reinterpret_cast<std::intptr_t>(data) | (line(1) - data) | line_bytes();
-    return stride == 1 && (line_bytes() >= 32 * kLine || offsets % kLine == 0);
-  }
-
-  // The processor's own prefetcher does not follow short lines from page to page.
-  void prefetch(int64_t index) const {
-    if (stride != 1 || index >= lines || line_bytes() > 32 * kLine) return;
-    for (int64_t i = 0; i < line_bytes(); i += kLine) __builtin_prefetch(line(index) + i);
-  }
-
-  std::byte* data;
-  DType dtype;
-  int64_t lines;
-  int64_t line_stride;
-  int64_t count;
-  int64_t stride;
-};
+enum Slot { kFirst, kSecond, kBetween, kSlots };
 
 // One of this thread's tiles, which last between calls.
-void* scratch(int slot, int64_t bytes) {
-  struct alignas(kLine) CacheLine {
-    std::byte bytes[kLine];
+std::byte* scratch(Slot slot, int64_t bytes) {
+  struct alignas(kCacheLineBytes) CacheLine {
+    std::byte bytes[kCacheLineBytes];
   };
-  thread_local std::array<std::vector<CacheLine>, 3> tiles;
-  const auto lines = static_cast<std::size_t>(divide_up(bytes, kLine));
+  thread_local std::array<std::vector<CacheLine>, kSlots> tiles;
+  const auto lines = static_cast<std::size_t>(divide_up(bytes, kCacheLineBytes));
   if (tiles[slot].size() < lines) tiles[slot] = std::vector<CacheLine>(lines);
-  return tiles[slot].data();
+  return reinterpret_cast<std::byte*>(tiles[slot].data());
+}
+
+// One operand's part of a block. Its rows are the lines of the tile.
+struct Patch {
+  bool is_run() const { return block.is_one_run(extent); }
+  Patch joined() const { return is_run() ? Patch{block, {1, extent.count()}} : *this; }
+
+  Block block;
+  Extent extent;
+};
+
+// Copies between a tile and an operand.
+void transfer(const Block& to, const Block& from, Extent extent) {
+  if (to.is_dense(extent) && from.is_dense(extent)) {
+    return convert(to.data, to.dtype, from.data, from.dtype, extent.count());
+  }
+  if (to.dtype == from.dtype) return copy_block(to, from, extent);
+  if (to.column_stride == 1 && from.column_stride == 1) {
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      convert(to.at(row), to.dtype, from.at(row), from.dtype, extent.columns);
+    }
+    return;
+  }
+  const DType strided = to.column_stride == 1 ? from.dtype : to.dtype;
+  const Block between =
+      Block::dense(scratch(kBetween, extent.count() * size_of(strided)), strided, extent);
+  transfer(between, from, extent);
+  transfer(to, between, extent);
 }
 
 }  // namespace
@@ -94,11 +92,12 @@ class RowWalk::Worker {
     block_.is_across = walk.is_across_;
     block_.summary = summary_;
     block_.given = given_;
-    is_large_ =
-        deserves_streaming(job_.rows.count() * job_.rows.length * size_of(job_.output.dtype));
+    const int64_t elements = job_.rows.count() * job_.rows.length;
+    streams_ = block_.finishes() && deserves_streaming(elements * size_of(job_.output.dtype));
+    if (elements * size_of(job_.inputs[0].dtype) >= kDistantBytes) block_.ahead = &ahead_;
   }
   ~Worker() {
-    if (is_large_) finish_streaming();
+    if (streams_) finish_streaming();
   }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
@@ -109,10 +108,12 @@ class RowWalk::Worker {
     block_.start = place.start;
     block_.length = place.length;
     block_.slab = slab;
-    choose_pitch(patch_of(job_.inputs[0], place));
-    for (int slot = 0; slot < 2 && job_.inputs[slot].data; ++slot) {
-      block_.inputs[slot] = read(patch_of(job_.inputs[slot], place), slot);
-      block_.ahead[slot] = ahead_of(patch_of(job_.inputs[slot], next));
+    const Patch lead = patch_of(job_.inputs[0], place);
+    block_.is_packed = !is_tile(lead);
+    choose_pitch(lead);
+    for (int i = 0; i < 2 && job_.inputs[i].data; ++i) {
+      block_.inputs[i] = read(patch_of(job_.inputs[i], place), i == 0 ? kFirst : kSecond);
+      if (block_.ahead) ahead_[i] = to_fetch(job_.inputs[i], next);
     }
     if (job_.given) read_fields(given_, job_.given->data(), job_.given->size(0), place);
     if (!block_.summarizes()) read_fields(summary_, summary, job_.fields, place);
@@ -126,62 +127,79 @@ class RowWalk::Worker {
   }
 
  private:
-  Patch patch_of(const RowData& operand, const Place& place) const {
+  Patch patch_of(const RowData& operand, const Place& place, bool is_across) const {
     const int64_t offset = place.outer * operand.outer_stride + place.inner * operand.inner_stride +
                            place.start * operand.stride;
     std::byte* data = operand.data + offset * size_of(operand.dtype);
     const int64_t step = walk_.follows_outer_ ? operand.outer_stride : operand.inner_stride;
-    return block_.is_across
-               ? Patch{data, operand.dtype, place.length, operand.stride, place.rows, step}
-               : Patch{data, operand.dtype, place.rows, step, place.length, operand.stride};
+    return is_across
+               ? Patch{{data, operand.dtype, operand.stride, step}, {place.length, place.rows}}
+               : Patch{{data, operand.dtype, step, operand.stride}, {place.rows, place.length}};
+  }
+  Patch patch_of(const RowData& operand, const Place& place) const {
+    return patch_of(operand, place, block_.is_across);
+  }
+
+  Lookahead to_fetch(const RowData& operand, const Place& place) const {
+    const Patch patch = patch_of(operand, place, operand.stride != 1).joined();
+    return patch.block.column_stride == 1 ? Lookahead(patch.block, patch.extent) : Lookahead();
   }
 
   // An odd number of vectors spreads the columns of a tile over all the sets of a cache.
   void choose_pitch(const Patch& lead) {
-    pitch_ = block_.is_across ? whole_vectors(lead.count) : lead.count;
-    if (block_.is_across && lead.line_stride != lead.count) pitch_ |= kWidestVector;
+    pitch_ = block_.is_across ? whole_vectors(lead.extent.columns) : lead.extent.columns;
+    if (block_.is_across && !lead.is_run()) pitch_ |= kWidestVector;
   }
 
   bool is_tile(const Patch& patch) const {
-    return !block_.is_across && patch.dtype == compute_ && patch.stride == 1;
+    return patch.block.dtype == walk_.tile_dtype_ && patch.block.column_stride == 1 &&
+           (!block_.is_across || patch.extent.columns % kWidestVector == 0);
   }
-  RowBlock::Tile own_tile(const Patch& patch, int slot) const {
-    return {scratch(slot, patch.lines * pitch_ * size_), pitch_};
+  static RowBlock::Tile tile_of(const Block& block) { return {block.data, block.row_stride}; }
+  Block own_tile(Extent extent, Slot slot) const {
+    return {scratch(slot, extent.rows * pitch_ * size_), compute_, pitch_, 1};
   }
 
-  RowBlock::Tile read(const Patch& given, int slot) const {
-    if (is_tile(given)) return {given.data, given.line_stride};
-    const RowBlock::Tile tile = own_tile(given, slot);
-    const Patch patch = given.joined(pitch_);
-    const int64_t padding = block_.is_across ? whole_vectors(given.count) - given.count : 0;
-    for (int64_t i = 0; i < patch.lines; ++i) {
-      patch.prefetch(i + 8);
-      std::byte* line = static_cast<std::byte*>(tile.data) + i * pitch_ * size_;
-      read_run(line, compute_, patch.line(i), patch.dtype, patch.stride, patch.count);
-      if (padding > 0) std::memset(line + patch.count * size_, 0, padding * size_);
+  RowBlock::Tile read(const Patch& patch, Slot slot) const {
+    if (is_tile(patch)) return tile_of(patch.block);
+    const Block tile = own_tile(patch.extent, slot);
+    const auto [lines, columns] = patch.extent;
+    if (block_.is_across && columns % kWidestVector != 0) {
+      static constexpr double kZero = 0;
+      const Block zeros = Block::dense(&kZero, compute_, {});
+      copy_block({tile.at(0, columns), compute_, pitch_, 1}, {zeros.data, compute_, 0, 0},
+                 {lines, whole_vectors(columns) - columns});
     }
-    return tile;
+    transfer(tile, patch.block, patch.extent);
+    return tile_of(tile);
   }
 
-  RowBlock::Ahead ahead_of(const Patch& next) const {
-    if (block_.is_across || next.stride != 1) return {next.data};
-    return {next.data, next.line(1) - next.data, size_of(next.dtype)};
+  // A streaming store to part of a cache line is slow.
+  bool is_streamed(const Patch& output) const {
+    const Block& block = output.block;
+    const int64_t bytes = block.at(0, output.extent.columns) - block.data;
+    const auto edges =
+        reinterpret_cast<std::intptr_t>(block.data) | (block.at(1) - block.data) | bytes;
+    return streams_ && block.column_stride == 1 &&
+           (edges % kCacheLineBytes == 0 ||
+            (bytes >= 16 * kCacheLineBytes && !(block_.is_across && is_tile(output))));
   }
 
   void offer(const Patch& output) {
     const bool is_direct = is_tile(output);
-    block_.output =
-        is_direct ? RowBlock::Tile{output.data, output.line_stride} : own_tile(output, 0);
-    block_.streams = is_direct && is_large_ && output.suits_streaming();
-    block_.spare = block_.streams ? own_tile(output, 2) : block_.output;
+    block_.streams = is_direct && is_streamed(output);
+    block_.output = tile_of(is_direct ? output.block : own_tile(output.extent, kFirst));
+    const bool needs_spare = block_.streams || walk_.tile_dtype_ != compute_;
+    block_.spare = needs_spare ? tile_of(own_tile(output.extent, kFirst)) : block_.output;
   }
 
-  void write(const Patch& given) const {
-    const Patch patch = given.joined(pitch_);
-    const bool streams = is_large_ && patch.suits_streaming();
-    for (int64_t i = 0; i < patch.lines; ++i) {
-      const std::byte* line = static_cast<std::byte*>(block_.output.data) + i * pitch_ * size_;
-      write_run(patch.line(i), patch.dtype, patch.stride, line, compute_, patch.count, streams);
+  void write(Patch output) const {
+    Patch tile = {own_tile(output.extent, kFirst), output.extent};
+    if (output.is_run() && tile.is_run()) output = output.joined();
+    if (!is_streamed(output)) return transfer(output.block, tile.block, output.extent);
+    for (int64_t row = 0; row < output.extent.rows; ++row) {
+      write_run(output.block.at(row), output.block.dtype, 1, tile.block.at(row), compute_,
+                output.extent.columns, true);
     }
   }
 
@@ -209,11 +227,12 @@ class RowWalk::Worker {
   const RowJob& job_;
   const DType compute_;
   const int64_t size_;
-  bool is_large_;
+  bool streams_;
+  std::array<Lookahead, 2> ahead_;
   int64_t pitch_ = 0;
   RowBlock block_;
-  alignas(kLine) std::byte summary_[kMaxFields * kMaxBlockRows * sizeof(double)];
-  alignas(kLine) std::byte given_[kMaxFields * kMaxBlockRows * sizeof(double)];
+  alignas(kCacheLineBytes) std::byte summary_[kMaxFields * kMaxBlockRows * sizeof(double)];
+  alignas(kCacheLineBytes) std::byte given_[kMaxFields * kMaxBlockRows * sizeof(double)];
 };
 
 RowWalk::RowWalk(const RowJob& job) : job_(job) {
@@ -226,21 +245,34 @@ RowWalk::RowWalk(const RowJob& job) : job_(job) {
   const bool are_adjacent = (follows_outer_ ? lead.outer_stride : lead.inner_stride) == 1;
   is_across_ = neighbours_ >= kWidestVector &&
                (rows.length <= kShortRow ||
-                (lead.stride != 1 && (are_adjacent || neighbours_ > rows.length)));
+                (lead.stride != 1 && (are_adjacent || rows.length <= kLongestRowAcross)));
+
+  const auto is_dense_bf16 = [](const RowData& data) {
+    return !data.data || (data.dtype == bf16 && data.stride == 1);
+  };
+  const bool keeps_bf16 = compute_dtype() == f32 && !is_across_ && is_dense_bf16(lead) &&
+                          is_dense_bf16(job.inputs[1]) && is_dense_bf16(job.output);
+  tile_dtype_ = keeps_bf16 ? bf16 : compute_dtype();
 
   const int64_t length = std::max<int64_t>(rows.length, 1);
-  const bool is_whole = length <= (is_across_ ? kLongestRowAcross : kLongestRow);
-  block_length_ = is_whole ? length : is_across_ ? kStretchAcross : kStretch;
-  stretches_ = is_whole ? 1 : divide_up(length, block_length_);
-
-  const int64_t fitting = kBlockElements / block_length_;
-  if (is_across_) {
-    block_rows_ = is_whole ? std::max(whole_vectors(fitting), kFewestRowsAcross) : kMaxBlockRows;
+  const int64_t widest = std::min(whole_vectors(neighbours_), kMaxBlockRows);
+  if (!is_across_) {
+    block_length_ = length <= kLongestRow ? length : kStretch;
+    block_rows_ = std::max<int64_t>(kBlockElements / block_length_, 1);
+  } else if (length <= kLongestRowAcross) {
+    block_length_ = length;
+    block_rows_ = whole_vectors((are_adjacent ? kBlockElementsAcross : kBlockElements) / length);
   } else {
-    block_rows_ = std::max<int64_t>(fitting, 1);
+    block_length_ = std::min(length, kBlockElementsAcross / widest);
+    block_rows_ = widest;
   }
   block_rows_ = std::min(block_rows_, kMaxBlockRows);
-  bands_ = divide_up(neighbours_, block_rows_) * (follows_outer_ ? rows.inner : rows.outer);
+  stretches_ = divide_up(length, block_length_);
+
+  const int64_t left_over = is_across_ && are_adjacent ? neighbours_ % kWidestVector : 0;
+  regular_rows_ = neighbours_ - left_over;
+  regular_bands_ = divide_up(regular_rows_, block_rows_);
+  bands_ = (regular_bands_ + (left_over > 0 ? 1 : 0)) * (follows_outer_ ? rows.inner : rows.outer);
   slabs_ = bands_;
   if (job.accumulates) {
     slabs_ = std::min(bands_, std::clamp<int64_t>(rows.count() / kRowsPerSlab, 1, kMaxSlabs));
@@ -250,11 +282,13 @@ RowWalk::RowWalk(const RowJob& job) : job_(job) {
 // Bands follow each other as rows are numbered, so that those which share cache lines are close.
 RowWalk::Place RowWalk::place_of(int64_t band, int64_t stretch) const {
   const kernels::Rows& rows = job_.rows;
-  const int64_t per_outer = follows_outer_ ? rows.inner : divide_up(rows.inner, block_rows_);
+  const int64_t per_outer =
+      follows_outer_ ? rows.inner : regular_bands_ + (regular_rows_ < neighbours_ ? 1 : 0);
   Place place = {band / per_outer, band % per_outer, 0, stretch * block_length_, 0};
   int64_t& first = follows_outer_ ? place.outer : place.inner;
-  first *= block_rows_;
-  place.rows = std::min(block_rows_, neighbours_ - first);
+  const bool is_regular = first < regular_bands_;
+  first = is_regular ? first * block_rows_ : regular_rows_;
+  place.rows = std::min(block_rows_, (is_regular ? regular_rows_ : neighbours_) - first);
   place.length = std::min(block_length_, rows.length - place.start);
   return place;
 }

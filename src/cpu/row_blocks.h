@@ -3,12 +3,13 @@
 #include <array>
 
 #include "src/array/kernels/rows.h"
+#include "src/cpu/lookahead.h"
 
 // Cuts rows of any dtype and strides into blocks that fit a cache, and shows each to a kernel as
 // dense tiles of its compute type. Where the cuts fall depends on shapes and strides alone.
 namespace tessera::cpu {
 
-inline constexpr std::int64_t kMaxBlockRows = 256;
+inline constexpr std::int64_t kMaxBlockRows = 1024;
 // A multiple of the lanes of every vector.
 inline constexpr std::int64_t kWidestVector = 16;
 
@@ -20,15 +21,11 @@ struct RowBlock {
     void* data = nullptr;
     std::int64_t pitch = 0;
   };
-  // Where the next block's elements lie, for prefetching.
-  struct Ahead {
-    const std::byte* data = nullptr;
-    std::int64_t row_bytes = 0;
-    std::int64_t element_bytes = 0;
-  };
 
   bool summarizes() const { return phase != kernels::Phase::finish; }
   bool finishes() const { return phase != kernels::Phase::summarize; }
+  // The quarters of the next block that each of the phase's passes fetches, if they are alike.
+  int even_share() const { return phase == kernels::Phase::both ? 2 : 4; }
   // One value for each row.
   template <class T>
   T* field(int index) const {
@@ -41,16 +38,18 @@ struct RowBlock {
 
   kernels::Phase phase = kernels::Phase::both;
   bool is_across = false;
-  bool streams = false;  // The output deserves streaming stores.
+  bool is_packed = false;  // The first input is a copy.
+  bool streams = false;    // The output deserves streaming stores.
   std::int64_t rows = 0;
   std::int64_t start = 0;
   std::int64_t length = 0;
   std::int64_t slab = 0;
   std::array<Tile, 2> inputs;
-  std::array<Ahead, 2> ahead;
   // These may be the same memory as each other and as the first input.
   Tile output;
-  Tile spare;
+  Tile spare;  // Always of the compute dtype.
+  // The inputs of the next block. Null for a job that fits the caches.
+  std::array<Lookahead, 2>* ahead = nullptr;
   void* summary = nullptr;
   void* given = nullptr;
 };
@@ -76,6 +75,10 @@ class RowWalk {
   explicit RowWalk(const RowJob& job);
 
   bool is_across() const { return is_across_; }
+  DType compute_dtype() const { return job_.summary.dtype(); }
+  // Of the input and output tiles: the compute dtype, or bf16 if every operand has dense rows of
+  // it.
+  DType tile_dtype() const { return tile_dtype_; }
   // One thread visits the blocks that share a slab and a stretch, in order.
   std::int64_t slabs() const { return slabs_; }
 
@@ -104,10 +107,14 @@ class RowWalk {
   // The rows of a block are neighbours along `outer`, or else along `inner`.
   bool follows_outer_;
   bool is_across_;
+  DType tile_dtype_;
   std::int64_t neighbours_;
   std::int64_t block_rows_;
   std::int64_t block_length_;
-  // A band is the whole length of one block's rows.
+  // A band is the whole length of one block's rows. Across, rows that do not fill a vector make one
+  // of their own, since only they need a padded copy.
+  std::int64_t regular_rows_;
+  std::int64_t regular_bands_;
   std::int64_t bands_;
   std::int64_t stretches_;
   std::int64_t slabs_;

@@ -120,15 +120,17 @@ HWY_INLINE Vec<float> load_bf16(const std::uint16_t* from) {
   const auto halves = hn::LoadU(hn::Rebind<std::uint16_t, Tag<float>>(), from);
   return bits_as<float>(hn::ShiftLeft<16>(hn::PromoteTo(Tag<std::uint32_t>(), halves)));
 }
-HWY_INLINE void store_bf16(Vec<float> v, std::uint16_t* to) {
+HWY_INLINE auto round_to_bf16(Vec<float> v) {
   using Word = std::uint32_t;
   const hn::Rebind<std::uint16_t, Tag<float>> halves;
   const auto bits = bits_as<Word>(v);
   const auto is_odd = hn::And(hn::ShiftRight<16>(bits), splat<Word>(1));
   const auto rounded = hn::ShiftRight<16>(bits + is_odd + splat<Word>(0x7FFF));
   const auto is_nan = hn::RebindMask(Tag<Word>(), hn::IsNaN(v));
-  hn::StoreU(hn::TruncateTo(halves, hn::IfThenElse(is_nan, splat<Word>(0x7FC0), rounded)), halves,
-             to);
+  return hn::TruncateTo(halves, hn::IfThenElse(is_nan, splat<Word>(0x7FC0), rounded));
+}
+HWY_INLINE void store_bf16(Vec<float> v, std::uint16_t* to) {
+  hn::StoreU(round_to_bf16(v), hn::Rebind<std::uint16_t, Tag<float>>(), to);
 }
 
 #if HWY_TARGET == HWY_SCALAR
