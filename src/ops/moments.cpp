@@ -91,22 +91,28 @@ const Op& kVarMean = implement("var_mean", {.kernel = var_mean_kernel,
 
 }  // namespace
 
+template <class>
 Tensor var(TensorArg input, const DimsArg& dim, const VarOptions& options) {
   return kVar(input, dim, options.correction, options.keepdim, options.out);
 }
+template Tensor var<>(TensorArg, const DimsArg&, const VarOptions&);
 
 Tensor var(TensorArg input, const VarOptions& options) { return var(input, std::nullopt, options); }
 
+template <class>
 Tensor std(TensorArg input, const DimsArg& dim, const VarOptions& options) {
   return kStd(input, dim, options.correction, options.keepdim, options.out);
 }
+template Tensor std<>(TensorArg, const DimsArg&, const VarOptions&);
 
 Tensor std(TensorArg input, const VarOptions& options) { return std(input, std::nullopt, options); }
 
+template <class>
 VarMean var_mean(TensorArg input, const DimsArg& dim, const VarOptions& options) {
   Tensors results = kVarMean.all(input, dim, options.correction, options.keepdim, options.out);
   return {std::move(results[0]), std::move(results[1])};
 }
+template VarMean var_mean<>(TensorArg, const DimsArg&, const VarOptions&);
 
 VarMean var_mean(TensorArg input, const VarOptions& options) {
   return var_mean(input, std::nullopt, options);

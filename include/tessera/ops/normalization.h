@@ -54,11 +54,16 @@ struct VarOptions {
   Out out = {};
 };
 
+// GCC also takes `{.correction = 0}` for a list of dimensions. The forms with `dim` are templates
+// only so that they lose that tie.
+
 /// The variance of a floating tensor.
+template <class = void>
 Tensor var(TensorArg input, const DimsArg& dim, const VarOptions& options = {});
 Tensor var(TensorArg input, const VarOptions& options = {});
 
 /// The square root of `var`.
+template <class = void>
 Tensor std(TensorArg input, const DimsArg& dim, const VarOptions& options = {});
 Tensor std(TensorArg input, const VarOptions& options = {});
 
@@ -68,6 +73,7 @@ struct VarMean {
 };
 
 /// The variance and the mean, from one pass.
+template <class = void>
 VarMean var_mean(TensorArg input, const DimsArg& dim, const VarOptions& options = {});
 VarMean var_mean(TensorArg input, const VarOptions& options = {});
 
