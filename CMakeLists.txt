@@ -31,7 +31,7 @@ set_target_properties(tessera PROPERTIES VERSION ${PROJECT_VERSION}
 include(Install)
 
 # The tests run the programs.
-if((TESSERA_BUILD_CLI OR TESSERA_BUILD_TESTS) AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli/CMakeLists.txt)
+if(TESSERA_BUILD_CLI OR TESSERA_BUILD_TESTS)
   add_subdirectory(src/cli)
 endif()
 if(TESSERA_BUILD_EXAMPLES OR TESSERA_BUILD_TESTS)

@@ -27,13 +27,13 @@ install_packages() {
   # One broken third-party source fails the update, and need not fail the installation.
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# What the library and the examples need.
+# What the library and its programs need.
 library_packages=(g++ cmake ninja-build pkgconf libopenmpi-dev openmpi-bin libdnnl-dev libhwy-dev
-  libsleef-dev liblapacke-dev libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev)
-cli_packages=(nlohmann-json3-dev)
+  libsleef-dev liblapacke-dev libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev
+  nlohmann-json3-dev)
 
 # How many compilers to run at once: one for each core, as far as each can have a GiB of memory.
 job_count() {

@@ -18,9 +18,10 @@ namespace {
 std::unique_ptr<std::istream> open_file(const std::string& path) {
   struct stat status = {};
   // Checked first, because opening a pipe would wait for a writer.
-  ts::require(stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode),
-              "--data needs a file, but '{}' is {}", path,
-              S_ISDIR(status.st_mode) ? "a directory" : "a pipe or a device");
+  if (stat(path.c_str(), &status) == 0) {
+    ts::require(S_ISREG(status.st_mode), "--data needs a file, but '{}' is {}", path,
+                S_ISDIR(status.st_mode) ? "a directory" : "a pipe or a device");
+  }
   auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
   if (!*file) ts::fail("cannot read the data file '{}': {}", path, std::strerror(errno));
   return file;

@@ -11,8 +11,7 @@ tessera_warnings(tessera_commands)
 add_executable(tessera_cli main.cpp)
 target_link_libraries(tessera_cli PRIVATE tessera_commands CLI11::CLI11)
 target_compile_definitions(tessera_cli PRIVATE TESSERA_VERSION="${PROJECT_VERSION}")
-set_target_properties(tessera_cli PROPERTIES OUTPUT_NAME tessera
-                      INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set_target_properties(tessera_cli PROPERTIES OUTPUT_NAME tessera)
 tessera_warnings(tessera_cli)
 install(TARGETS tessera_cli)
 

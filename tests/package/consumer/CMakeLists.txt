@@ -1,0 +1,23 @@
+# A user's project: a program for each source beside this file.
+cmake_minimum_required(VERSION 3.25)
+project(consumer CXX)
+
+if(TESSERA_CHECKOUT)
+  include(FetchContent)
+  FetchContent_Declare(tessera SOURCE_DIR ${TESSERA_CHECKOUT})
+  FetchContent_MakeAvailable(tessera)
+else()
+  find_package(tessera 0.1 REQUIRED)
+endif()
+
+file(GLOB sources *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tessera::tessera)
+  file(STRINGS ${source} uses_mpi REGEX "#include <.*mpi\\.h>")
+  if(uses_mpi)
+    find_package(MPI REQUIRED)
+    target_link_libraries(${name} PRIVATE MPI::MPI_CXX)
+  endif()
+endforeach()
