@@ -144,6 +144,7 @@ class Expansion {
     for (int operand = 0; operand < std::ssize(held_); ++operand) finish_input(operand);
     for (int index = 0; index < std::ssize(outputs_); ++index) finish_output(index);
     for (int stage = 0; stage < kMergeStages; ++stage) price_merge(stage);
+    price_new_pending();
     double flops = rule_.flops;
     for (const SplitFactor& split : splits_) {
       flops *=
@@ -240,6 +241,16 @@ class Expansion {
 
   void touch(const TensorSpec& spec, const Draft& draft) {
     bytes_touched_ += double(spec.numel() * size_of(spec.dtype)) * draft.largest_share();
+  }
+
+  // Moving small inputs so as to leave a large result pending only looks cheap.
+  void price_new_pending() {
+    const bool is_priced = candidate_.afterwards.collectives > 0;
+    if (candidate_.new_pending == 0 || candidate_.moves.collectives == 0 || is_priced) return;
+    for (const Spec& output : candidate_.outputs) {
+      const Spec resolved = with_layout(*output, output->layout.resolved());
+      candidate_.afterwards.seconds += estimate_redistribution(*output, *resolved).seconds;
+    }
   }
 
   void price_merge(int stage) {

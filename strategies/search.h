@@ -20,7 +20,7 @@ struct Candidate {
 
   Traffic moves;   // To bring the inputs there.
   Traffic merges;  // Of summaries.
-  // To bring the results to the layout of `Like` operands, which the caller will do.
+  // To bring results to the layout of `Like` operands, or to resolve what moves have left pending.
   Traffic afterwards;
   double flops = 0;  // Of the rank that has most to do.
   double compute_seconds = 0;
