@@ -79,7 +79,7 @@ std::vector<Array> all_to_all_along(const Mesh& mesh, int axis, std::span<const 
     taken.emplace_back(Shape(header.sizes.begin(), header.sizes.begin() + header.rank),
                        parts[0].dtype(), mesh.device());
   }
-  if (line.group.size() > 1) ++comm::counted.collectives;
+  const comm::Counting counting(line.group);
   Collective collective(line.group, mesh.device(),
                         {.subject = line.subject, .fits_shared_memory = is_small});
   swap_all(collective, line.group, parts, taken);

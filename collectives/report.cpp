@@ -5,6 +5,7 @@
 #include <tessera/run.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -19,7 +20,10 @@ namespace {
 
 // Whether moving data is what the call is for.
 bool asks_to_move(std::string_view op) {
-  return op == "redistribute" || op == "distribute" || op == "full_tensor" || op == "to_local";
+  constexpr std::array<std::string_view, 9> kCalls = {
+      "redistribute", "start_redistribute", "distribute", "full_tensor", "to_local",
+      "broadcast",    "all_reduce",         "send",       "receive"};
+  return std::find(kCalls.begin(), kCalls.end(), op) != kCalls.end();
 }
 
 // Adds up this rank's work by op and line of the program.

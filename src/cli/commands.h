@@ -49,6 +49,15 @@ struct BenchOptions {
 // On every rank of a job.
 void bench(const BenchOptions& options);
 
+struct ProbeOptions {
+  std::string file = "topology.json";
+  std::optional<Device> device;
+  bool prints_json = false;
+};
+
+// On every rank of a job.
+void probe(const ProbeOptions& options);
+
 // The commands below explain. They start no job, and return what is to be printed.
 enum class Format { plain, colour, json, markdown };
 

@@ -58,6 +58,10 @@ constexpr const char* kBenchExamples = R"(Examples:
   mpirun -n 2 tessera bench workloads.jsonl --only 'softmax|redistribute'
   tessera bench workloads.jsonl --device cuda --mesh 1)";
 
+constexpr const char* kProbeExamples = R"(Example:
+  mpirun -n 16 tessera probe --output cluster.json
+  tessera plan matmul ... --topology cluster.json   # or set TESSERA_TOPOLOGY for any program)";
+
 Filter filter_for(const std::string& pattern) {
   try {
     return {pattern, [regex = std::regex(pattern)](const std::string& name) {
@@ -101,7 +105,7 @@ class CommandLine {
       status = execute();
     };
     // In a job a mistake is reported once, and not by every rank.
-    if (command() == "verify" || command() == "bench") {
+    if (command() == "verify" || command() == "bench" || command() == "probe") {
       return run(argc, argv, body) != 0 ? kFailed : status;
     }
     try {
@@ -163,6 +167,7 @@ class CommandLine {
         ->type_name("")
         ->required();
     add_destination(show);
+    add_machine(show);
     add_format(show);
   }
 
@@ -221,6 +226,13 @@ class CommandLine {
         ->check(CLI::Range(0.0, 3600.0).description(""));
     bench->add_option("--threads", bench_.threads, "Of each rank, 1 by default; 0 for its share")
         ->check(CLI::Range(0, 1024).description(""));
+
+    CLI::App* probe =
+        add_command("probe", "Under mpirun: measure the links, for the cost model", kProbeExamples);
+    probe->add_option("-o,--output", probe_.file, "The file to write; topology.json by default")
+        ->type_name("FILE");
+    add_device(probe);
+    probe->add_flag("--json", probe_.prints_json, "Print what the file holds");
   }
 
   std::string command() const {
@@ -262,7 +274,7 @@ class CommandLine {
   int execute() {
     std::optional<Device> device;
     if (!device_.empty()) device = parse_device(device_);
-    verify_.device = bench_.device = device;
+    verify_.device = bench_.device = probe_.device = device;
     tensor_.device = plan_.device = dry_run_.device = device.value_or(Device::cpu);
     verify_.mesh = bench_.mesh = tensor_.mesh = plan_.mesh = mesh_;
     verify_.only = bench_.only = filter_for(only_);
@@ -270,6 +282,8 @@ class CommandLine {
     if (command() == "verify") return verify(verify_).failures.empty() ? 0 : kFailed;
     if (command() == "bench") {
       bench(bench_);
+    } else if (command() == "probe") {
+      probe(probe_);
     } else {
       fmt::print("{}", explain());
     }
@@ -310,6 +324,7 @@ class CommandLine {
   DryRunOptions dry_run_;
   VerifyOptions verify_;
   BenchOptions bench_;
+  ProbeOptions probe_;
 };
 
 }  // namespace

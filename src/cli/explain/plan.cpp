@@ -41,6 +41,18 @@ std::string name_of(const Candidate& candidate) {
   return fmt::format("{}", fmt::join(candidate.choices, ", "));
 }
 
+std::string why_quicker(const Candidate& best, const Candidate& next) {
+  const std::int64_t own = traffic_of(best).bytes_received;
+  const std::int64_t others = traffic_of(next).bytes_received;
+  if (own < others) {
+    return fmt::format("it receives {}, the next best {}", bytes_text(own), bytes_text(others));
+  }
+  if (best.afterwards.seconds < next.afterwards.seconds)
+    return "it leaves less to resolve afterwards";
+  if (best.compute_seconds < next.compute_seconds) return "it leaves each rank less to compute";
+  return "it waits for fewer or quicker exchanges";
+}
+
 // The first of the search's criteria that sets the winner apart from the runner-up.
 std::string why_first_wins(const std::vector<Candidate>& candidates) {
   const Candidate& best = candidates[0];
@@ -48,15 +60,9 @@ std::string why_first_wins(const std::vector<Candidate>& candidates) {
   const Candidate& next = candidates[1];
   if (best.communicates() != next.communicates()) return "it alone needs no communication";
   if (best.seconds() < next.seconds()) {
-    const std::int64_t own = traffic_of(best).bytes_received;
-    const std::int64_t others = traffic_of(next).bytes_received;
-    const std::string cause =
-        own < others
-            ? fmt::format("receives {} in place of {}", bytes_text(own), bytes_text(others))
-        : best.compute_seconds < next.compute_seconds ? "leaves each rank less to compute"
-                                                      : "waits for fewer or quicker exchanges";
-    return fmt::format("it is the quickest{}; against the next best it {}",
-                       best.communicates() ? "" : " of those that need no communication", cause);
+    return fmt::format("it is the quickest{}: {}",
+                       best.communicates() ? "" : " of those that send nothing",
+                       why_quicker(best, next));
   }
   if (best.new_pending < next.new_pending)
     return "it ties on time, and leaves fewer reductions pending";

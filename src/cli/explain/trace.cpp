@@ -54,6 +54,7 @@ Json read_arguments(const PlanOptions& options) {
 std::string members_text(const std::vector<Factor::Member>& members, const Words& names) {
   Words parts;
   for (const Factor::Member& member : members) {
+    if (member.tensor >= std::ssize(names)) continue;
     parts.push_back(fmt::format("{} {}", names[member.tensor], Shard(member.dim)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -63,9 +64,8 @@ std::string factor_text(const Factor& factor, const Words& operands, const Words
   Words inputs = {members_text(factor.inputs, operands)};
   for (const int addend : factor.addends) inputs.push_back(operands[addend] + " P");
   Words outputs = {members_text(factor.outputs, results)};
-  if (factor.leaves && factor.outputs.size() < results.size()) {
-    outputs.push_back(
-        fmt::format("{} {}", results.size() == 1 ? results[0] : "left", *factor.leaves));
+  if (factor.leaves && outputs[0].empty()) {
+    outputs.push_back(to_string(*factor.leaves));
   }
   std::erase(inputs, "");
   std::erase(outputs, "");
@@ -76,20 +76,21 @@ std::string factor_text(const Factor& factor, const Words& operands, const Words
       factor.stage ? fmt::format(", merging {} a row", bytes_text(factor.summary_bytes)) : "");
 }
 
-PlannedOp plan_of(const Rule& rule) {
-  PlannedOp op{rule.args.schema().name, {}, rule.inputs, {}, rank_candidates(rule)};
-  for (int i = 0; i < std::ssize(rule.inputs); ++i)
-    op.operand_names.push_back(operand_name(rule.args, i));
+PlannedOp plan_of(const Rule& rule, std::vector<Candidate> candidates) {
+  const int shown = static_cast<int>(rule.outputs.size()) - rule.args.schema().saved_count;
+  for (Candidate& candidate : candidates) candidate.outputs.resize(shown);
+  PlannedOp op{rule.args.schema().name, rule.inputs, {}, std::move(candidates)};
+  Words operands;
+  for (int i = 0; i < std::ssize(rule.inputs); ++i) operands.push_back(operand_name(rule.args, i));
   Words results;
-  for (int i = 0; i < std::ssize(rule.outputs); ++i)
-    results.push_back(result_name(rule.args.schema(), i));
+  for (int i = 0; i < shown; ++i) results.push_back(result_name(rule.args.schema(), i));
   for (const Factor& factor : rule.all_factors) {
-    op.rule.emplace_back("split " + factor.name, factor_text(factor, op.operand_names, results));
+    op.rule.emplace_back("split " + factor.name, factor_text(factor, operands, results));
   }
   for (const Rule::Passage& passage : rule.passages) {
     Words inputs;
     for (const int operand : passage.operands) {
-      inputs.push_back(fmt::format("{} {}", op.operand_names[operand], passage.pending));
+      inputs.push_back(fmt::format("{} {}", operands[operand], passage.pending));
     }
     op.rule.emplace_back(fmt::format("keep {}", passage.pending),
                          fmt::format("{} → {}", fmt::join(inputs, ", "), passage.pending));
@@ -102,7 +103,9 @@ class Recorder final : public Observer {
  public:
   explicit Recorder(Pass& pass)
       : pass_(pass), chooser_([this](Rule& rule) {
-          return pass_.ops.emplace_back(plan_of(rule)).candidates[0];
+          const std::vector<Candidate> candidates = rank_candidates(rule);
+          pass_.ops.push_back(plan_of(rule, candidates));
+          return candidates[0];
         }) {}
 
   void on_collective(const Collective& collective) override {
@@ -161,8 +164,7 @@ Pass trace_backward(const Invocation& call, const std::vector<Tensor>& inputs,
   return pass;
 }
 
-// Running statistics and the weights of classes take no gradient, and ops refuse those that want
-// one.
+// Running statistics and the weights of classes take no gradient.
 bool is_constant(const Arguments& args, int operand) {
   const std::string& name = args.parameter_of(operand).name;
   return name.starts_with("running_") || (name == "weight" && args.has("target"));

@@ -8,11 +8,12 @@ namespace tessera::cli {
 // One op that has a rule, as it was planned.
 struct PlannedOp {
   std::string name;
-  std::vector<std::string> operand_names;
+
   std::vector<Spec> given;
   // The ways to run it along one mesh axis: for each, its name and what it does.
   std::vector<std::pair<std::string, std::string>> rule;
-  std::vector<Candidate> candidates;  // Best first.
+  // Best first, without the outputs that only the gradient sees.
+  std::vector<Candidate> candidates;
 };
 
 struct PlannedCollective {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "collectives/combiner.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/tensor_impl.h"
+#include "strategies/catalog.h"
 
 namespace tessera::cli {
 namespace {
@@ -53,13 +55,13 @@ Layouts uniform_layouts(const Mesh& mesh, const Values& tensor, std::uint64_t se
 // Term `index` of `count` that add up to `value` exactly, in any order and in any floating dtype
 // that holds `value`. Each takes the leading bit of what is left; the first may take twice that,
 // which gives the others the opposite sign.
-double real_term(double value, int index, int count, std::uint64_t choice) {
+double real_term(double value, int index, int count, bool may_overshoot) {
   constexpr double kSafeToDouble = 256;
   if (!std::isfinite(value) || value == 0) return index == 0 ? value : std::copysign(0.0, value);
   for (int term = 0; term + 1 < count; ++term) {
     int exponent = 0;
     const double leading = 2 * std::frexp(std::abs(value), &exponent);
-    const bool overshoots = term == 0 && choice % 2 == 0 && std::abs(value) < kSafeToDouble;
+    const bool overshoots = term == 0 && may_overshoot && std::abs(value) < kSafeToDouble;
     const double head =
         std::copysign(std::ldexp(overshoots ? 2 : std::floor(leading), exponent - 1), value);
     if (term == index) return head;
@@ -69,11 +71,11 @@ double real_term(double value, int index, int count, std::uint64_t choice) {
 }
 
 // The same for integers, without overflow.
-std::int64_t integer_term(std::int64_t value, int index, int count, std::uint64_t choice,
+std::int64_t integer_term(std::int64_t value, int index, int count, bool may_overshoot,
                           DType dtype) {
   constexpr std::int64_t kSafeToRaise = 100;
   const bool overshoots =
-      choice % 2 == 0 && dtype != u8 && value > -kSafeToRaise && value < kSafeToRaise;
+      may_overshoot && dtype != u8 && value > -kSafeToRaise && value < kSafeToRaise;
   for (int term = 0; term + 1 < count; ++term) {
     const std::int64_t head = term == 0 && overshoots ? value + 3 : value / 2;
     if (term == index) return head;
@@ -92,29 +94,20 @@ Values pending_part(const Values& whole, const Layout& layout) {
     count *= mesh.size(axis);
     position = position * mesh.size(axis) + mesh.coordinate(axis);
   }
-  const Reduce reduce = layout.pending()->reduce;
-  const Scalar lowest = identity_of(Reduce::max, whole.dtype);
+  const bool is_sum = *layout.pending() == Partial();
+  const Scalar identity = comm::identity_of_pending(*layout.pending(), whole.dtype);
   Values part = whole;
   Dice dice(whole.shape.numel());
+  const auto next_index = [&] { return static_cast<int>((position + dice.below(count)) % count); };
   for (double& value : part.reals) {
-    const int index = static_cast<int>((position + dice.below(count)) % count);
-    const std::uint64_t choice = dice.below(2);
-    if (reduce == Reduce::sum) {
-      value = real_term(value, index, count, choice);
-    } else if (index != 0) {
-      value = std::isfinite(value) ? value - std::abs(value) / 2 - index : -HUGE_VAL;
-    }
+    const int index = next_index();
+    if (is_sum) value = real_term(value, index, count, dice.below(2) == 0);
+    if (!is_sum && index != 0) value = identity.as<double>();
   }
   for (std::int64_t& value : part.integers) {
-    const int index = static_cast<int>((position + dice.below(count)) % count);
-    const std::uint64_t choice = dice.below(2);
-    if (reduce == Reduce::sum) {
-      value = integer_term(value, index, count, choice, whole.dtype);
-    } else if (index != 0 && reduce == Reduce::max) {
-      value -= value > lowest.as<std::int64_t>() ? 1 : 0;
-    } else if (index != 0 && choice == 0) {
-      value = reduce == Reduce::all ? 1 : 0;
-    }
+    const int index = next_index();
+    if (is_sum) value = integer_term(value, index, count, dice.below(2) == 0, whole.dtype);
+    if (!is_sum && index != 0) value = identity.as<std::int64_t>();
   }
   return part;
 }
@@ -169,6 +162,29 @@ std::vector<Layouts> layouts_to_try(const Mesh& mesh, const std::vector<Values>&
     Layouts trial;
     for (const Values& input : inputs) trial.push_back(random_layout(mesh, input, dice));
     add(trial);
+  }
+  return trials;
+}
+
+std::vector<Layouts> layouts_that_pass(const Mesh& mesh, const Arguments& arguments,
+                                       const std::vector<Values>& inputs) {
+  const Declaration& op = find_declaration(arguments.schema().name);
+  if (!op.rule) return {};
+  std::vector<Spec> specs;
+  for (const Values& input : inputs) specs.push_back(make_spec(input.shape, input.dtype, {}));
+  const Rule rule = op.apply(arguments, specs);
+  std::vector<Layouts> trials;
+  for (const Rule::Passage& passage : rule.passages) {
+    // Sums are tried anyway, and only what is not negative can be a norm.
+    bool is_wanted = passage.pending != Partial();
+    Layouts trial(inputs.size(), Layout::replicated(mesh));
+    for (const int operand : passage.operands) {
+      trial[operand] = Layout(mesh, std::vector(mesh.ndim(), passage.pending));
+      for (const double value : inputs[operand].reals) {
+        is_wanted &= !(value < 0 && passage.pending.kind == Placement::Kind::norm_partial);
+      }
+    }
+    if (is_wanted) trials.push_back(std::move(trial));
   }
   return trials;
 }

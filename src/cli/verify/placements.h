@@ -2,6 +2,7 @@
 
 #include "src/cli/verify/values.h"
 #include "src/layout/hash.h"
+#include "strategies/arguments.h"
 
 // The layouts that a case is tried under, and its tensors in them.
 namespace tessera::cli {
@@ -29,6 +30,10 @@ Layout random_layout(const Mesh& mesh, const Values& tensor, Dice& dice);
 // dimension with default and with lopsided cuts, and pending; and `samples` random combinations.
 std::vector<Layouts> layouts_to_try(const Mesh& mesh, const std::vector<Values>& inputs,
                                     int samples, Dice& dice);
+
+// For each other kind of pending reduction that the op's rule lets pass, its inputs so pending.
+std::vector<Layouts> layouts_that_pass(const Mesh& mesh, const Arguments& arguments,
+                                       const std::vector<Values>& inputs);
 
 // A new tensor with exactly this value, made without communication. Pending parts are spread over
 // the ranks. Under a layout without a mesh it is plain, on `device`.

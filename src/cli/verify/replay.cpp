@@ -157,15 +157,23 @@ SomeValues random_seeds(const std::vector<Values>& outputs) {
 
 }  // namespace
 
-Candidate CandidateRounds::choose(const Rule& rule) {
-  std::vector<Candidate> candidates = rank_candidates(rule, Breadth::exhaustive);
-  most_candidates_ = std::max(most_candidates_, candidates.size());
+const std::vector<Candidate>& CandidateRounds::candidates_of(const Rule& rule) {
+  decltype(Plan::key) key;
+  rule.args.append_key(key);
+  for (const Spec& input : rule.inputs) key.push_back(input->hash);
+  std::vector<Candidate>& candidates = searched_[mix_all(0, key)];
+  if (!candidates.empty()) return candidates;
+  candidates = rank_candidates(rule, Breadth::exhaustive);
   // Costs change with what earlier ops were made to do, so the turns go by name.
-  std::vector<const Candidate*> by_name;
-  for (const Candidate& candidate : candidates) by_name.push_back(&candidate);
-  std::stable_sort(by_name.begin(), by_name.end(),
-                   [](const Candidate* a, const Candidate* b) { return a->choices < b->choices; });
-  const Candidate& chosen = *by_name[round_ % by_name.size()];
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](const Candidate& a, const Candidate& b) { return a.choices < b.choices; });
+  return candidates;
+}
+
+Candidate CandidateRounds::choose(const Rule& rule) {
+  const std::vector<Candidate>& candidates = candidates_of(rule);
+  most_candidates_ = std::max(most_candidates_, candidates.size());
+  const Candidate& chosen = candidates[round_ % candidates.size()];
   forced_.push_back(
       fmt::format("{}: {}", rule.args.schema().name, fmt::join(chosen.choices, ", ")));
   return chosen;

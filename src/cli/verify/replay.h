@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "src/cli/verify/case.h"
 #include "src/cli/verify/placements.h"
 #include "src/dispatch/plan.h"
@@ -16,6 +18,9 @@ class CandidateRounds {
   const std::vector<std::string>& forced() const { return forced_; }
 
  private:
+  const std::vector<Candidate>& candidates_of(const Rule& rule);
+
+  std::map<std::uint64_t, std::vector<Candidate>> searched_;
   std::size_t round_ = 0;
   std::size_t most_candidates_ = 0;
   std::vector<std::string> forced_;

@@ -41,11 +41,14 @@ class Verifier {
   // Nothing, or the lines that say what went wrong.
   std::optional<std::string> try_case(CaseFile& file, const Json& json) {
     std::optional<Case> test;
-    if (const auto problem = attempt([&] { complete(test.emplace(file, json)); })) return problem;
-
     Dice dice(mix(hash_bytes(json.at("id").text()), options_.seed));
-    std::vector<Layouts> all = layouts_to_try(mesh_, test->inputs, samples(), dice);
-    all.insert(all.begin(), Layouts(test->inputs.size()));
+    std::vector<Layouts> all;
+    const auto prepare = [&] {
+      complete(test.emplace(file, json));
+      all = layouts_for(*test, dice);
+    };
+    if (auto problem = attempt(prepare)) return problem;
+
     for (Layouts& layouts : all) {
       CandidateRounds rounds;
       const Trial trial{std::move(layouts), mesh_.device(), dice.next(),
@@ -76,7 +79,17 @@ class Verifier {
   }
 
  private:
-  int samples() const { return options_.samples.value_or(12 * mesh_.ndim()); }
+  // Plain tensors come first, so that a fault that has nothing to do with sharding shows as such.
+  std::vector<Layouts> layouts_for(const Case& test, Dice& dice) const {
+    const int samples = options_.samples.value_or(12 * mesh_.ndim());
+    std::vector<Layouts> all = layouts_to_try(mesh_, test.inputs, samples, dice);
+    all.insert(all.begin(), Layouts(test.inputs.size()));
+    if (test.must_be_refused) return all;
+    for (Layouts& layouts : layouts_that_pass(mesh_, test.call.arguments(), test.inputs)) {
+      all.push_back(std::move(layouts));
+    }
+    return all;
+  }
 
   static std::string describe(const Case& test, const Trial& trial) {
     std::string text;
