@@ -29,7 +29,7 @@ endfunction()
 # `main` for tests of one process, and for tests that run on every rank of a job.
 add_library(tessera_local_main STATIC support/local_main.cpp)
 target_link_libraries(tessera_local_main PUBLIC tessera_catch)
-add_library(tessera_job_main STATIC support/job_main.cpp support/tensors.cpp support/layouts.cpp)
+add_library(tessera_job_main STATIC support/job_main.cpp support/tensors.cpp support/files.cpp support/layouts.cpp)
 target_link_libraries(tessera_job_main PUBLIC tessera_catch tessera)
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
