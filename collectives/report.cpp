@@ -14,6 +14,7 @@
 #include "collectives/observer.h"
 #include "src/layout/json.h"
 #include "src/layout/process.h"
+#include "strategies/cost.h"
 
 namespace tessera {
 namespace {

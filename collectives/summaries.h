@@ -13,9 +13,6 @@ namespace tessera {
 // All of their arrays, stacked along a new first dimension in mesh order (last axis fastest).
 Array gather_summaries(const Mesh& mesh, AxisSet axes, const Array& summary, std::uint64_t lineage);
 
-// Writes the one summary that stands for `parts`, which are stacked along their first dimension.
-using Combine = std::function<void(const Array& merged, const Array& parts)>;
-
 // The merge of all their summaries, with the same bits on every rank. Large groups merge in a
 // tree, so `combine` must be associative; it always sees neighbours, in mesh order.
 Array merge_summaries(const Mesh& mesh, AxisSet axes, const Array& summary, std::uint64_t lineage,

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "src/layout/hash.h"
+#include "src/layout/scanner.h"
 #include "src/layout/spelling.h"
 
 namespace tessera {
@@ -11,6 +12,13 @@ namespace {
 std::uint64_t bits_of(Scalar value) {
   return value.dtype() == f64 ? std::bit_cast<std::uint64_t>(value.as<double>())
                               : value.as<std::int64_t>();
+}
+
+Scalar read_scalar(Scanner& in) {
+  if (in.at_letter()) return in.one_of("value", {"false", "true"}) == 1;
+  const std::string text(in.number_as_written());
+  if (text.find_first_not_of("-0123456789") == std::string::npos) return std::stoll(text);
+  return Scanner("default", text).real();
 }
 
 bool takes_any_number(const Parameter& parameter) {
@@ -61,6 +69,26 @@ void Arguments::add_body(std::shared_ptr<const Body> body) {
   body_ = std::move(body);
 }
 
+void Arguments::add_defaults() {
+  while (!is_complete()) {
+    const Parameter& parameter = schema_->parameters[slots_.size()];
+    require(parameter.default_value.has_value(), "'{}' is missing in a call of {}", parameter.name,
+            schema_->text);
+    Scanner in("default", *parameter.default_value);
+    if (in.accept("null")) {
+      add_null();
+    } else if (in.accept("\"")) {
+      const std::string_view text = in.until('"');
+      parameter.type == ParameterType::dtype ? add_dtype(parse_dtype(text)) : add_text(text);
+    } else {
+      SmallVector<Scalar, 4> values;
+      for (in.accept("["); !in.at_end() && !in.accept("]"); in.accept(","))
+        values.push_back(read_scalar(in));
+      add_numbers(values);
+    }
+  }
+}
+
 const Arguments::Slot* Arguments::find(std::string_view name) const {
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     const std::string& candidate = schema_->parameters[i].name;
@@ -82,6 +110,11 @@ bool Arguments::has(std::string_view name) const {
 }
 
 int Arguments::number_index(std::string_view name) const { return slot(name, Kind::numbers).first; }
+
+std::span<const Scalar> Arguments::numbers(std::string_view name) const {
+  const Slot& list = slot(name, Kind::numbers);
+  return numbers().subspan(list.first, list.count);
+}
 
 Dims Arguments::integers(std::string_view name) const {
   const Slot& list = slot(name, Kind::numbers);

@@ -18,6 +18,7 @@ Rule Declaration::apply(const Arguments& args, std::vector<Spec> inputs) const {
   args.check();
   Rule result(args, std::move(inputs));
   rule(args, result);
+  result.check();
   return result;
 }
 
@@ -25,10 +26,12 @@ void declare(std::string_view schema, std::string_view sharding, RuleFunction ru
   std::string_view family = site.file;
   family.remove_prefix(family.rfind('/') + 1);
   Declaration declaration{parse_schema(schema), std::string(family.substr(0, family.find('.'))),
-                          std::string(sharding), std::move(rule)};
+                          std::string(sharding), std::move(rule), site};
   const std::string name = declaration.schema.name;
-  require(catalog().emplace(name, std::move(declaration)).second, "op '{}' is declared again at {}",
-          name, site);
+  if (const std::size_t end = name.find("::"); end != std::string::npos)
+    declaration.family = name.substr(0, end);
+  const auto [entry, is_new] = catalog().emplace(name, std::move(declaration));
+  require(is_new, "op '{}' is declared at {}, and again at {}", name, entry->second.site, site);
 }
 
 const Declaration& find_declaration(std::string_view name) {

@@ -263,6 +263,7 @@ class Expansion {
       const SplitFactor* split = find_split(&factor);
       rows *= split != nullptr ? split->longest_piece() : factor.size;
     }
+    candidate_.merge_bytes[stage] = rows * bytes_per_row;
     candidate_.merges += estimate_merge(mesh_, candidate_.merge_axes[stage], rows * bytes_per_row);
   }
 

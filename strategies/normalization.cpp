@@ -146,7 +146,7 @@ const bool declared = [] {
       "", layer_norm_backward_rule);
 
   declare(
-      "batch_norm(Tensor input, Tensor? running_mean=null, Tensor? running_var=null, "
+      "batch_norm(Tensor input, Tensor(a!)? running_mean=null, Tensor(b!)? running_var=null, "
       "Tensor? weight=null, Tensor? bias=null, bool training=false, float momentum=0.1, "
       "float eps=1e-5) -> Tensor",
       "Any dimension may be sharded. In training, one collective merges each channel's moments "

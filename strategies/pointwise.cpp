@@ -216,6 +216,7 @@ void declare_copies() {
     copy_rule(args, rule);
     rule.outputs[0].ordered_like = -1;
   });
+  declare("redistribute(Tensor input, Like like) -> Tensor", "", nullptr);
   declare("copy(Like like, Operand source) -> Tensor", "", like_first);
 }
 
@@ -238,9 +239,9 @@ void declare_fused() {
   declare("map(Tensor[] inputs, Scalar[] scalars, Body body) -> Tensor[]", "",
           [](const Arguments& args, Rule& rule) { elementwise(rule, args.body()->results); });
   declare(
-      "adamw_update(Tensor parameter, Tensor gradient, Tensor mean, Tensor square, Scalar decay, "
-      "Scalar step_size, Scalar mean_rate, Scalar square_rate, Scalar square_scale, Scalar eps) "
-      "-> (Tensor parameter, Tensor mean, Tensor square)",
+      "adamw_update(Tensor(a!) parameter, Tensor gradient, Tensor(b!) mean, Tensor(c!) square, "
+      "Scalar decay, Scalar step_size, Scalar mean_rate, Scalar square_rate, Scalar square_scale, "
+      "Scalar eps) -> (Tensor(a!), Tensor(b!), Tensor(c!))",
       "", [](const Arguments& /*args*/, Rule& rule) {
         elementwise(rule, std::array{rule.input("parameter").dtype, rule.input("mean").dtype,
                                      rule.input("square").dtype});

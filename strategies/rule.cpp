@@ -144,6 +144,41 @@ void Rule::passes_any(const std::vector<int>& operands) {
   if (pending && *pending != Partial()) passes(*pending, operands);
 }
 
+void Rule::check() const {
+  const Schema& schema = args.schema();
+  require(schema.returns[0].is_list || outputs.size() == schema.returns.size(),
+          "its rule declares {} results, but its schema has {}", outputs.size(),
+          schema.returns.size());
+  const auto check_operand = [&](int operand) {
+    require(operand >= 0 && operand < std::ssize(inputs), "its rule names operand {} of {}",
+            operand, inputs.size());
+  };
+  for (const Factor& factor : all_factors) {
+    const auto check_dim = [&](const Factor::Member& member, const Shape& shape) {
+      const auto [scale, offset, step] = member.mapping;
+      require(member.dim >= 0 && member.dim < shape.rank() && step > 0 &&
+                  (shape[member.dim] == 0 ||
+                   offset + (shape[member.dim] - 1) * step < factor.size * scale),
+              "its rule's factor '{}', of size {}, does not fit dimension {} of shape {}",
+              factor.name, factor.size, member.dim, shape);
+    };
+    for (const Factor::Member& member : factor.inputs) {
+      check_operand(member.tensor);
+      check_dim(member, inputs[member.tensor]->shape);
+    }
+    for (const Factor::Member& member : factor.outputs) {
+      require(member.tensor >= 0 && member.tensor < std::ssize(outputs),
+              "its rule names result {} of {}", member.tensor, outputs.size());
+      check_dim(member, outputs[member.tensor].shape);
+    }
+    std::for_each(factor.addends.begin(), factor.addends.end(), check_operand);
+    require(factor.stage.value_or(0) >= 0 && factor.stage.value_or(0) < kMergeStages,
+            "its rule merges in a stage other than 0 or 1");
+  }
+  for (const Passage& passage : passages)
+    std::for_each(passage.operands.begin(), passage.operands.end(), check_operand);
+}
+
 std::vector<bool> listed_dims(const Arguments& args, std::string_view name, int rank) {
   std::vector<bool> is_listed(std::max(rank, 1), !args.has(name));
   if (args.has(name)) {

@@ -17,6 +17,7 @@ struct Candidate {
   std::vector<Spec> outputs;
   // The axes over which each stage merges summaries.
   std::array<AxisSet, kMergeStages> merge_axes = {};
+  std::array<std::int64_t, kMergeStages> merge_bytes = {};
 
   Traffic moves;   // To bring the inputs there.
   Traffic merges;  // Of summaries.

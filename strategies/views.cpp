@@ -329,7 +329,7 @@ Piece piece_of(const Arguments& args, const Shape& shape, int index) {
     return {dim, start, count_steps(bound("end", size) - start, step), step};
   }
   if (args.has("split_sizes")) {
-    const std::span<const Scalar> sizes = args.numbers().subspan(args.number_index("split_sizes"));
+    const std::span<const Scalar> sizes = args.numbers("split_sizes");
     std::int64_t start = 0;
     for (const Scalar before : sizes.first(index)) start += before.as<std::int64_t>();
     return {dim, start, sizes[index].as<std::int64_t>()};

@@ -9,6 +9,9 @@
 /// and note the caller's line on the way.
 namespace tessera {
 
+/// A few tensors: the operands or the results of an op.
+using Tensors = SmallVector<Tensor, 4>;
+
 /// A tensor.
 struct TensorArg {
   TensorArg(const Tensor& tensor, CallSite site = CallSite::here()) : tensor(tensor), site(site) {}

@@ -3,6 +3,7 @@
 #include <tessera/text.h>
 
 #include <string>
+#include <string_view>
 
 namespace tessera {
 
@@ -19,6 +20,20 @@ struct CallSite {
 
 /// `train.cpp:42`.
 std::string to_string(const CallSite& site);
+
+/// The user's call that a thread is serving.
+struct Caller {
+  std::string_view op;
+  CallSite site;
+  /// Whether it is the op's gradient that runs.
+  bool is_backward = false;
+};
+
+/// The outermost call that this thread is in. Outside any, its `op` is empty.
+const Caller& current_caller();
+
+/// `softmax at train.cpp:42 in block3/attention`.
+std::string to_string(const Caller& caller);
 
 /// Names the ops that this thread calls while it lives. Nested names join with `/`.
 class Scope {

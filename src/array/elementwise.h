@@ -6,19 +6,14 @@
 #include "src/array/kernels/elementwise.h"
 #include "src/expr/expr.h"
 
-// Everyday work on local arrays, on any device.
+// Everyday work on local arrays, on any device, beyond what custom kernels are given.
 namespace tessera {
 
-// Broadcasts `from`, converts its dtype and crosses devices as needed.
-void copy(const Array& to, const Array& from);
-void fill(const Array& to, Scalar value);
 Array filled(const Shape& shape, Scalar value, DType dtype, Device device);
 
 // A row-major copy.
 Array clone(const Array& array);
 // These return `array` itself, or a view of it, where that will do.
-Array contiguous(const Array& array);
-Array cast(const Array& array, DType dtype);
 Array reshape(const Array& array, const Shape& shape);
 Array to_device(const Array& array, Device device);
 
@@ -45,8 +40,5 @@ void evaluate(std::initializer_list<const Array*> outputs,
 void evaluate_reduced(const Array& out, Reduce reduce, std::initializer_list<const Array*> arrays,
                       std::initializer_list<Scalar> scalars, DType compute, Formula formula,
                       double divisor = 1);
-
-// Reduces `in` along the dimensions where `out`, of the same rank, has size 1.
-void reduce_into(const Array& out, const Array& in, Reduce reduce, double divisor = 1);
 
 }  // namespace tessera

@@ -21,8 +21,13 @@ bool on_same_mesh(const Layout& a, const Layout& b) {
 void accumulate(Tensor& total, Tensor term) {
   if (!total.defined()) {
     total = std::move(term);
-  } else if (same_spec(total.impl().spec, term.impl().spec) && owns_storage_alone(total)) {
-    add_(total, std::move(term));
+  } else if (same_spec(spec_of(total), spec_of(term))) {
+    // Ranks may differ on who owns the memory, so they must make the same call either way.
+    const Tensor sum = owns_storage_alone(total)
+                           ? total
+                           : allocate_tensor(spec_of(total), 0, total.impl().strides);
+    total = add(total, std::move(term), {.out = sum});
+    total.impl().strides = dense_strides(total.impl().strides, total.shape());
   } else {
     total = add(total, std::move(term));
   }

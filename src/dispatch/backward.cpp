@@ -1,6 +1,7 @@
 #include "src/dispatch/backward.h"
 
 #include "src/array/elementwise.h"
+#include "src/dispatch/views.h"
 
 namespace tessera {
 namespace {
@@ -32,8 +33,8 @@ Backward::Backward(const Call& call, std::shared_ptr<const Plan> plan)
   takes_pending = op_.implementation.gradient_passes_pending;
 }
 
-void Backward::record(const Call& call, const Inputs& inputs, std::shared_ptr<const Plan> plan,
-                      const Tensors& results) {
+void Backward::record(const Call& call, std::span<TensorImpl* const> inputs,
+                      std::shared_ptr<const Plan> plan, const Tensors& results) {
   const int visible = static_cast<int>(results.size()) - call.args.schema().saved_count;
   if (std::none_of(results.begin(), results.begin() + visible,
                    [](const Tensor& result) { return is_floating(result.dtype()); })) {
@@ -75,6 +76,8 @@ void Backward::rescue_from(const Storage& storage) {
   }
 }
 
+const Spec& Backward::spec(int operand) const { return plan_->given[operand]; }
+
 int Backward::position_of(std::string_view name) const {
   if (const int operand = args_.operand(name); operand >= 0) return operand;
   const std::vector<Return>& returns = args_.schema().returns;
@@ -114,8 +117,8 @@ Tensor Backward::grad_or_zeros(int output) const {
 }
 
 void Backward::set(int operand, Tensor gradient) {
-  if (needs(operand) && gradient.defined())
-    (*leaving_)[operand] = sum_to(std::move(gradient), spec(operand)->shape);
+  if (!needs(operand) || !gradient.defined()) return;
+  (*leaving_)[operand] = sum_to(unwrapped(std::move(gradient)), spec(operand)->shape);
 }
 
 Tensors Backward::apply(Tensors& gradients) {

@@ -1,9 +1,11 @@
-// The one way down: cached plan, moved inputs, local kernel, history, and the write to `out`.
+// The one way down: modes, cached plan, moved inputs, local kernel, history, and the write to
+// `out`.
 #include <tessera/autograd.h>
 
 #include "collectives/observer.h"
 #include "src/dispatch/backward.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/interception.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/views.h"
 #include "src/dispatch/writes.h"
@@ -107,7 +109,7 @@ class Execution {
 
   void move_inputs() {
     // A view that had to move must be a copy on every rank, also on those that had all they need.
-    const bool may_alias = op_.view == nullptr || plan_->chosen.moves.collectives == 0;
+    const bool may_alias = op_.view == nullptr;
     SmallVector<Move, 4> moves;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (plan_->routes[i])
@@ -179,7 +181,20 @@ void write_results(const Call& call, const Tensors& results) {
   }
 }
 
+void aim_at_written_arguments(Call& call) {
+  const Schema& schema = call.args.schema();
+  call.out.clear();
+  for (const Return& result : schema.returns) {
+    if (!result.is_saved)
+      call.out.push_back(call.tensor(schema.parameters[result.written_to].name));
+  }
+}
+
 Tensors dispatch_to_out(const Call& call) {
+  if (call.args.schema().is_view()) {
+    change_shape_in_place(call);
+    return {call.out[0]};
+  }
   for (const Tensor& target : call.out) check_writable(target);
   if (call.op.implementation.composite != nullptr) {
     write_results(call, compose(call));
@@ -195,6 +210,9 @@ Tensors dispatch_to_out(const Call& call) {
 
 Tensors dispatch(Call& call) {
   return on_behalf_of({call.op.name(), call.site}, [&] {
+    if (!call.args.is_complete()) call.args.add_defaults();
+    if (call.args.schema().writes_results()) aim_at_written_arguments(call);
+    if (is_intercepted(call)) return intercept(call);
     if (!call.out.empty()) return dispatch_to_out(call);
     return call.op.implementation.composite != nullptr ? compose(call) : Execution(call).compute();
   });

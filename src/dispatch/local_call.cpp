@@ -8,6 +8,23 @@ const Array& LocalCall::input(std::string_view name) const {
   return operand < 0 ? none : *inputs_[operand];
 }
 
+void LocalCall::set_output(int index, const Array& result) const {
+  require(index >= 0 && index < std::ssize(outputs_), "its kernel sets result {} of {}", index,
+          outputs_.size());
+  require(result.shape() == output(index).shape(),
+          "its kernel gave shape {} for result {}, but its rule declared {}, of which this rank "
+          "holds {}",
+          result.shape(), index, output_spec(index), output(index).shape());
+  copy(output(index), result);
+}
+
+const TensorSpec& LocalCall::spec(int operand) const { return *plan_.chosen.inputs[operand]; }
+const TensorSpec& LocalCall::output_spec(int index) const { return *plan_.chosen.outputs[index]; }
+const Box& LocalCall::box(int operand) const { return plan_.input_boxes[operand]; }
+const Box& LocalCall::output_box(int index) const { return plan_.output_boxes[index]; }
+bool LocalCall::merges(int stage) const { return plan_.chosen.merge_axes[stage] != 0; }
+std::shared_ptr<const void>& LocalCall::kept_by_plan() const { return plan_.prepared; }
+
 Array LocalCall::merge(const Array& summary, const Combine& combine, int stage) const {
   if (!merges(stage)) return summary;
   return merge_summaries(*plan_.mesh, plan_.chosen.merge_axes[stage], summary, lineage_, combine);

@@ -73,7 +73,7 @@ struct Relayouts {
 // The parent of a pending view, if that is pending in the same way.
 const Tensor* pending_parent(const TensorImpl& tensor) {
   if (!tensor.view || tensor.view->link != ViewOrigin::Link::alias) return nullptr;
-  return tensor.view->parent_spec->layout.pending() ? &tensor.view->parent : nullptr;
+  return tensor.view->parent_spec->layout.pending() ? &tensor.view->base() : nullptr;
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "src/dispatch/op.h"
 
+#include <fmt/ranges.h>
+
 #include <map>
 
 namespace tessera {
@@ -56,6 +58,64 @@ const Declaration& Op::declaration() const {
   if (declaration_.load(std::memory_order_relaxed) == nullptr)
     declaration_ = &find_declaration(name_);
   return *declaration_.load(std::memory_order_relaxed);
+}
+
+const Schema& Op::schema() const { return declaration().schema; }
+
+std::vector<std::string> Op::forms() const {
+  const Schema& declared = schema();
+  std::vector<std::string> texts = {declared.text};
+  if (declared.writes_results() || declared.returns[0].is_list) return texts;
+  const std::size_t open = declared.text.find('(');
+  const std::size_t close = declared.text.rfind(')', declared.text.rfind("->"));
+  const std::string parameters = declared.text.substr(open + 1, close - open - 1);
+  if (!declared.is_view()) {
+    std::vector<std::string> given;
+    std::vector<std::string> returned;
+    for (const Return& result : declared.returns) {
+      if (result.is_saved) continue;
+      returned.push_back(fmt::format("Tensor({:c}!)", 'p' + given.size()));
+      given.push_back(returned.back() + (result.name == "output" ? " out" : " out_" + result.name));
+    }
+    const std::string results = fmt::format("{}", fmt::join(returned, ", "));
+    texts.push_back(fmt::format("{}({}, {}) -> {}", name_, parameters, fmt::join(given, ", "),
+                                returned.size() == 1 ? results : '(' + results + ')'));
+  }
+  if (implementation.has_in_place_form) {
+    texts.push_back(fmt::format("{}_(Tensor(a!){}) -> Tensor(a!)", name_,
+                                parameters.substr(parameters.find(' '))));
+  }
+  return texts;
+}
+
+std::string to_string(const Call& call) {
+  std::vector<std::string> texts;
+  for (const Parameter& parameter : call.args.schema().parameters) {
+    const std::string& name = parameter.name;
+    if (!call.args.has(name) || parameter.type == ParameterType::body) continue;
+    std::vector<std::string> items;
+    if (call.args.operand(name) >= 0) {
+      for (const Tensor& tensor : call.tensors(name)) items.push_back(to_string(*spec_of(tensor)));
+    } else if (parameter.type == ParameterType::text) {
+      items.push_back(fmt::format("\"{}\"", call.args.text(name)));
+    } else if (parameter.type == ParameterType::dtype) {
+      items.push_back(to_string(call.args.dtype(name)));
+    } else {
+      for (const Scalar number : call.args.numbers(name)) items.push_back(to_string(number));
+    }
+    texts.push_back(fmt::format("{}{}{}{}", parameter.takes_tensors() ? "" : name + '=',
+                                parameter.is_list ? "[" : "", fmt::join(items, ","),
+                                parameter.is_list ? "]" : ""));
+  }
+  return fmt::format("{}({})", call.op.name(), fmt::join(texts, ", "));
+}
+
+std::vector<const Op*> all_ops() {
+  std::vector<const Op*> ops;
+  for (const auto& [name, op] : registry()) {
+    if (!op.declaration().sharding.empty()) ops.push_back(&op);
+  }
+  return ops;
 }
 
 const Op& implement(std::string_view name, Implementation implementation) {

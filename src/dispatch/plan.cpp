@@ -30,6 +30,17 @@ bool matches(const Plan& plan, const decltype(Plan::key)& key, const Inputs& inp
   return true;
 }
 
+// Whether two layouts differ only where that changes no rank's part.
+bool keeps_parts(const TensorSpec& from, const TensorSpec& to, const Traffic& traffic) {
+  if (from.numel() == 0) return true;
+  const Mesh& mesh = from.layout.mesh();
+  for (int axis = 0; axis < mesh.ndim(); ++axis) {
+    if (mesh.size(axis) > 1 && from.layout.placements()[axis] != to.layout.placements()[axis])
+      return false;
+  }
+  return traffic.collectives == 0 && from.held == to.held;
+}
+
 std::shared_ptr<const Plan> make_plan(const Call& call, const Inputs& inputs,
                                       const decltype(Plan::key)& key, std::uint64_t hash) {
   auto plan = std::make_shared<Plan>();
@@ -49,7 +60,11 @@ std::shared_ptr<const Plan> make_plan(const Call& call, const Inputs& inputs,
     if (plan->mesh != nullptr && !given->layout.has_mesh())
       given = with_layout(*given, Layout::replicated(*plan->mesh));
     const bool is_like = call.args.parameter_of(i).type == ParameterType::like;
-    const bool moves = !is_like && !same_spec(given, wanted) && plan->is_member;
+    bool moves = !is_like && !same_spec(given, wanted);
+    if (call.args.schema().is_view()) {
+      moves = plan->moves_view = moves && !keeps_parts(*given, *wanted, plan->chosen.moves);
+    }
+    moves &= plan->is_member;
     plan->is_like.push_back(is_like);
     plan->routes.push_back(moves ? find_route(given, wanted) : nullptr);
     plan->moves_inputs |= moves;

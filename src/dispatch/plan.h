@@ -26,6 +26,8 @@ struct Plan {
   const Mesh* mesh = nullptr;  // Null if all operands are plain.
   bool is_member = true;
   bool moves_inputs = false;
+  // For a view: whether some rank's part of the input cannot stay as it is. All ranks agree on it.
+  bool moves_view = false;
   // The kernel's own, see `LocalCall::prepared`.
   mutable std::shared_ptr<const void> prepared;
 };

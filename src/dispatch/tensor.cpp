@@ -1,3 +1,5 @@
+#include <tessera/extend/wrapper.h>
+
 #include "collectives/checks.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
@@ -16,18 +18,26 @@ Leaf* leaf_of(const TensorImpl& tensor) {
 
 }  // namespace
 
+Dims dense_strides(const Dims& strides, const Shape& shape) {
+  if (strides.empty()) return {};
+  const Dims dense = dense_strides_like(strides, shape);
+  return Array::without_data(shape, dense, f32, {}).is_contiguous() ? Dims() : dense;
+}
+
 Tensor allocate_tensor(Spec spec, std::uint64_t lineage, const Dims& strides) {
   const Shape shape = spec->box(rank()).shape;
-  const Dims dense = strides.empty() ? strides : dense_strides_like(strides, spec->shape);
-  const bool is_permuted =
-      !dense.empty() && !Array::without_data(spec->shape, dense, f32, {}).is_contiguous();
-  Array local = is_permuted && spec->is_member(rank())
+  Dims dense = dense_strides(strides, spec->shape);
+  Array local = !dense.empty() && spec->is_member(rank())
                     ? Array::ordered_like(strides, shape, spec->held, spec->device)
                     : Array(shape, spec->held, spec->device);
   Tensor tensor = make_tensor(std::move(spec), std::move(local), lineage);
-  if (is_permuted) tensor.impl().strides = dense;
+  tensor.impl().strides = std::move(dense);
   return tensor;
 }
+
+Tensor like(Spec spec) { return make_tensor(std::move(spec), {}, 0); }
+
+const Spec& spec_of(const Tensor& tensor) { return tensor.impl().spec; }
 
 Tensor bare_alias(const TensorImpl& tensor) {
   Tensor alias = make_tensor(tensor.spec, tensor.local, tensor.lineage);
@@ -43,6 +53,8 @@ Tensor bare_alias(const TensorImpl& tensor) {
 Dims strides_of(const TensorImpl& tensor) {
   return tensor.strides.empty() ? row_major_strides(tensor.spec->shape) : tensor.strides;
 }
+
+Dims strides_of(const Tensor& tensor) { return strides_of(tensor.impl()); }
 
 std::uint64_t content_hash(TensorImpl& tensor) {
   if (this_process.dry_run) return 0;
@@ -76,7 +88,7 @@ DType Tensor::dtype() const { return impl().spec->dtype; }
 Device Tensor::device() const { return impl().spec->device; }
 const Layout& Tensor::layout() const { return impl().spec->layout; }
 Dims Tensor::local_offsets() const { return impl().spec->box(rank()).start; }
-Shape Tensor::local_shape() const { return impl().local.shape(); }
+Shape Tensor::local_shape() const { return impl().spec->box(rank()).shape; }
 bool Tensor::is_contiguous() const { return impl().strides.empty(); }
 
 std::int64_t Tensor::size(int dim) const {
@@ -86,13 +98,18 @@ std::int64_t Tensor::size(int dim) const {
 
 void Tensor::read(void* elements, DType dtype, Reader reader) const {
   on_behalf_of({reader.name, reader.site}, [&] {
-    const Tensor whole = relayout(resolve(*this), {});
+    const Tensor whole = relayout(resolve(unwrapped(*this)), {});
     check_before_read();
     download(elements, cast(whole.impl().local, dtype));
   });
 }
 
 Tensor Tensor::detach() const {
+  if (impl().wrapper) {
+    Tensor detached = map_inner(*this, [](const Tensor& inner) { return inner.detach(); });
+    detached.impl().view = impl().view;
+    return detached;
+  }
   const TensorImpl& self = current(*this);
   Tensor alias = bare_alias(self);
   // A copy must go on following its base, and refusing writes.
@@ -103,7 +120,12 @@ Tensor Tensor::detach() const {
   return alias;
 }
 
-bool Tensor::requires_grad() const { return current(*this).edge.node != nullptr; }
+bool Tensor::requires_grad() const {
+  if (!impl().wrapper) return current(*this).edge.node != nullptr;
+  const std::vector<Tensor> inner = impl().wrapper->flatten();
+  return std::any_of(inner.begin(), inner.end(),
+                     [](const Tensor& each) { return each.requires_grad(); });
+}
 
 Tensor Tensor::requires_grad_(bool required) const {
   TensorImpl& self = current(*this);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tessera/extend/node.h>
+#include <tessera/extend/op.h>
 #include <tessera/tensor.h>
 
 #include <memory>
@@ -10,20 +12,14 @@
 
 namespace tessera {
 
-class Node;
+class Wrapper;
 struct ViewOrigin;
-
-using Tensors = SmallVector<Tensor, 4>;
-
-// Where a tensor's gradient goes: to one output of a node.
-struct Edge {
-  std::shared_ptr<Node> node;
-  int output = 0;
-};
 
 struct TensorImpl {
   TensorImpl(Spec spec, Array local, std::uint64_t lineage)
       : spec(std::move(spec)), local(std::move(local)), lineage(lineage) {}
+  TensorImpl(const TensorImpl&) = default;
+  TensorImpl& operator=(const TensorImpl&) = default;
   ~TensorImpl() {
     if (view) release_bases();
   }
@@ -40,6 +36,10 @@ struct TensorImpl {
   std::uint64_t lineage;
   Edge edge;
   std::shared_ptr<ViewOrigin> view;
+  // How often an op has changed its shape in place. Each time it became a view of what it was.
+  int generation = 0;
+  // A user's type that stands for it, in place of `local`.
+  std::shared_ptr<Wrapper> wrapper;
   // It came from `to_local`, and differs between ranks.
   bool is_rank_local = false;
 
@@ -63,11 +63,11 @@ inline Tensor make_tensor(Spec spec, Array local, std::uint64_t lineage) {
   return Tensor(std::make_shared<TensorImpl>(std::move(spec), std::move(local), lineage));
 }
 
+// Global strides without gaps, in the order of `strides`; none if that is row-major.
+Dims dense_strides(const Dims& strides, const Shape& shape);
+
 // Uninitialised, with its dimensions in the order of `strides` if there are any.
 Tensor allocate_tensor(Spec spec, std::uint64_t lineage, const Dims& strides = {});
-
-// A tensor without values, for a `Like` parameter.
-inline Tensor like(Spec spec) { return make_tensor(std::move(spec), {}, 0); }
 
 // The same memory, with no history and no link to a base.
 Tensor bare_alias(const TensorImpl& tensor);

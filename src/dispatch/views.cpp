@@ -2,6 +2,7 @@
 
 #include <tessera/autograd.h>
 
+#include "src/dispatch/mode_stack.h"
 #include "src/dispatch/node.h"
 #include "src/layout/hash.h"
 
@@ -18,7 +19,14 @@ Tensor ViewStep::replay(const Tensor& base) const {
   Call call(*op);
   call.args = *args;
   call.operands.push_back(base);
+  const ModeDepth unseen(0);
   return dispatch(call)[output];
+}
+
+const Tensor& ViewOrigin::base() const {
+  const Tensor* tensor = &parent;
+  while (tensor->impl().generation > parent_generation) tensor = &tensor->impl().view->parent;
+  return *tensor;
 }
 
 Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage) {
@@ -41,6 +49,9 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
     std::optional<Array> local;
     if (!plan.is_member) {
       local = input;
+    } else if (from.numel() == 0) {
+      const Shape& shape = plan.output_boxes[index].shape;
+      local = base.local.as_strided(shape, row_major_strides(shape));
     } else if (on_one_rank && !reduces) {
       local = op.view(call.args,
                       {input, from.shape, plan.input_boxes[0], plan.output_boxes[index], index});
@@ -52,7 +63,7 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
       LocalCall copying(call.args, plan, {&from_array, 1}, {&to_array, 1}, lineage);
       op.kernel(call.args, copying);
     }
-    const bool has_moved = reduces || plan.chosen.moves.collectives > 0;
+    const bool has_moved = from.numel() > 0 && (reduces || plan.moves_view);
     const Link link = !on_one_rank ? Link::snapshot : has_moved ? Link::moved : Link::alias;
     TensorImpl& result =
         results.emplace_back(make_tensor(spec, *std::move(local), mix(lineage, index))).impl();
@@ -64,20 +75,35 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
                                                 link == Link::snapshot ? Tensor() : parent,
                                                 source,
                                                 source->version,
-                                                is_grad_enabled()});
+                                                is_grad_enabled(),
+                                                base.generation});
   }
   return results;
 }
 
+void change_shape_in_place(const Call& call) {
+  TensorImpl& self = current(call.operands[0]);
+  require(call.op.implementation.has_in_place_form && call.out.size() == 1 &&
+              &call.out[0].impl() == &self,
+          "its result is a view, so it takes no 'out'");
+  require(!self.edge.node || !self.edge.node->is_leaf, "a parameter's shape cannot change");
+  const Tensor before(std::make_shared<TensorImpl>(self));
+  const GradMode keeps_history(true);
+  const Tensor view =
+      ViewStep{&call.op, std::make_shared<const Arguments>(call.args), 0}.replay(before);
+  self = view.impl();
+  self.generation = before.impl().generation + 1;
+}
+
 void catch_up(TensorImpl& view) {
   ViewOrigin& origin = *view.view;
-  const TensorImpl& parent = current(origin.parent);
+  const TensorImpl& parent = current(origin.base());
   const bool is_parameter = view.edge.node && view.edge.node->is_leaf;
   const bool takes_history = origin.carries_history && parent.edge.node && !is_parameter;
   if (takes_history || origin.link == Link::moved ||
       view.local.storage() != parent.local.storage()) {
     const GradMode mode(takes_history);
-    const Tensor fresh = origin.step.replay(origin.parent);
+    const Tensor fresh = origin.step.replay(origin.base());
     view.local = fresh.impl().local;
     if (takes_history) view.edge = fresh.impl().edge;
   }
@@ -88,9 +114,9 @@ void catch_up(TensorImpl& view) {
 }
 
 const ViewOrigin* copy_in_chain(const TensorImpl& tensor) {
-  for (const TensorImpl* step = &tensor; step->view; step = &step->view->parent.impl()) {
+  for (const TensorImpl* step = &tensor; step->view; step = &step->view->base().impl()) {
     const ViewOrigin& origin = *step->view;
-    if (origin.link != Link::alias || step->local.storage() != origin.parent.impl().local.storage())
+    if (origin.link != Link::alias || step->local.storage() != origin.base().impl().local.storage())
       return &origin;
   }
   return nullptr;
@@ -98,8 +124,9 @@ const ViewOrigin* copy_in_chain(const TensorImpl& tensor) {
 
 // One by one, so that a long chain of views cannot overflow the stack.
 void TensorImpl::release_bases() {
+  if (view.use_count() > 1) return;
   Tensor base = std::move(view->parent);
-  while (base.is_only_handle() && base.impl().view) {
+  while (base.is_only_handle() && base.impl().view.use_count() == 1) {
     base = Tensor(std::move(base.impl().view->parent));
   }
 }

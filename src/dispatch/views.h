@@ -25,21 +25,34 @@ struct ViewOrigin {
   ViewStep step;
   Link link;
   Spec parent_spec;
-  Tensor parent;  // Undefined for a snapshot.
+  Tensor parent = {};  // Undefined for a snapshot.
   // The memory of the first tensor in the chain, and its version when this view was up to date.
-  const Storage* source;
-  std::uint64_t version;
-  bool carries_history;
+  const Storage* source = nullptr;
+  std::uint64_t version = 0;
+  bool carries_history = false;
+  int parent_generation = 0;
+
+  // The parent as it was when this view was taken, before any change of its shape in place.
+  const Tensor& base() const;
 };
 
 // The results of a view op, whose one input is `input` under the plan's layout.
 Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage);
 
+// Runs a view op whose `out` is its own argument, which becomes a view of what it was.
+void change_shape_in_place(const Call& call);
+
 void catch_up(TensorImpl& view);
+
+// What a wrapper stands for; any other tensor as it is.
+Tensor unwrapped(Tensor tensor);
 
 // The tensor, with the values and the history that writes to its base have given it since.
 inline TensorImpl& current(const Tensor& tensor) {
   TensorImpl& impl = tensor.impl();
+  require(
+      !impl.wrapper,
+      "this cannot be done to a wrapper tensor: use its inner tensors, or what it materializes as");
   if (impl.view && impl.view->parent.defined() &&
       impl.view->version != impl.view->source->version) {
     catch_up(impl);

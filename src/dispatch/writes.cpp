@@ -14,7 +14,7 @@ namespace {
 // The tensor that a chain of aliases starts from.
 const Tensor& root_of(const Tensor& tensor) {
   const Tensor* root = &tensor;
-  while (root->impl().view) root = &root->impl().view->parent;
+  while (root->impl().view) root = &root->impl().view->base();
   return *root;
 }
 
@@ -25,7 +25,7 @@ bool is_parameter(const Tensor& tensor) {
 
 // Whether history leads from the root to this view. It does not if a step was taken without.
 bool shares_history_with_root(const Tensor& tensor) {
-  for (const TensorImpl* step = &tensor.impl(); step->view; step = &step->view->parent.impl()) {
+  for (const TensorImpl* step = &tensor.impl(); step->view; step = &step->view->base().impl()) {
     if (!step->view->carries_history) return false;
   }
   return true;
@@ -34,7 +34,7 @@ bool shares_history_with_root(const Tensor& tensor) {
 // The base's gradient goes to the value where the view lies, and to the old base elsewhere.
 void record_write_through_view(const Tensor& view, const Tensor& value) {
   std::vector<ViewStep> steps;
-  for (const TensorImpl* step = &view.impl(); step->view; step = &step->view->parent.impl()) {
+  for (const TensorImpl* step = &view.impl(); step->view; step = &step->view->base().impl()) {
     steps.push_back(step->view->step);
   }
   const auto take_view = [steps](Tensor base) {
@@ -54,16 +54,22 @@ void record_write_through_view(const Tensor& view, const Tensor& value) {
 
 }  // namespace
 
+void refuse_write_to_copy(const TensorImpl& target) {
+  const ViewOrigin* copy = copy_in_chain(target);
+  if (copy == nullptr) return;
+  const char* cause = copy->step.args == nullptr ? "did not share its wrapper's memory"
+                      : copy->link == ViewOrigin::Link::moved
+                          ? "could not leave each rank's part where it was"
+                          : "had strides that allow no view";
+  fail(
+      "this tensor is a copy, so a write would not reach its base: `{}` of {} {}. Write to the "
+      "original, or clone() this one first",
+      copy->step.op->name(), *copy->parent_spec, cause);
+}
+
 void check_writable(const Tensor& target) {
   const TensorImpl& impl = current(target);
-  if (const ViewOrigin* copy = copy_in_chain(impl)) {
-    fail(
-        "this tensor is a copy, so a write would not reach its base: `{}` of {} {}. Write to the "
-        "original, or clone() this one first",
-        copy->step.op->name(), *copy->parent_spec,
-        copy->link == ViewOrigin::Link::moved ? "could not leave each rank's part where it was"
-                                              : "had strides that allow no view");
-  }
+  refuse_write_to_copy(impl);
   for (int dim = 0; dim < impl.strides.rank(); ++dim) {
     require(impl.strides[dim] != 0 || impl.spec->shape[dim] <= 1,
             "this tensor is expanded along dimension {}, so its elements share memory: clone() it "

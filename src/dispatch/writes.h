@@ -5,6 +5,9 @@
 // Every write to an existing tensor goes through here.
 namespace tessera {
 
+// Throws if `target` is a view that had to be a copy.
+void refuse_write_to_copy(const TensorImpl& target);
+
 // Throws, on all ranks alike, if a write to `target` would be lost or would break the history.
 void check_writable(const Tensor& target);
 

@@ -20,15 +20,6 @@ struct Process {
 
 extern constinit Process this_process;
 
-// The user's call that this thread is serving.
-struct Caller {
-  std::string_view op;
-  CallSite site;
-  bool is_backward = false;
-};
-
-const Caller& current_caller();
-
 // Names the call for errors and reports. The outermost one wins: an op that is built from
 // others speaks with its own name and the user's line.
 class CallerScope {
@@ -43,8 +34,5 @@ class CallerScope {
  private:
   bool is_outermost_;
 };
-
-// `softmax at train.cpp:42 in block3/attention`.
-std::string to_string(const Caller& caller);
 
 }  // namespace tessera

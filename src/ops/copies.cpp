@@ -1,4 +1,5 @@
 // Copies, conversions and overwrites.
+#include <tessera/extend/wrapper.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
@@ -12,8 +13,8 @@ namespace {
 
 expr::Expr input_as_stored(const Terms& in) { return in.raw("input"); }
 
-const Op& kTo = implement_formula("to", input_as_stored);
-const Op& kClone = implement_formula("clone", input_as_stored);
+const Op& kTo = implement_formula("to", input_as_stored, InPlace::no);
+const Op& kClone = implement_formula("clone", input_as_stored, InPlace::no);
 const Op& kRowMajorCopy = implement_formula("row_major_copy", input_as_stored);
 const Op& kCopy = implement_formula("copy", [](const Terms& in) { return in["source"]; });
 
@@ -40,6 +41,8 @@ Tensor Tensor::to(DType dtype, CallSite site) const {
 Tensor Tensor::to(Device device, CallSite site) const {
   const Device home = this->device();
   if (device == home) return *this;
+  if (impl().wrapper)
+    return map_inner(*this, [&](const Tensor& inner) { return inner.to(device, site); });
   return on_behalf_of({"to", site}, [&] {
     Tensor result = on_device(*this, device);
     record_step(

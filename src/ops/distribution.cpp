@@ -5,6 +5,7 @@
 #include "collectives/checks.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/mode_stack.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/node.h"
 #include "src/dispatch/views.h"
@@ -54,6 +55,17 @@ Tensor distribute_from(int holder, const Tensor& given, const Layout& layout) {
   return relayout(source, layout, false);
 }
 
+Tensor move_to(const Tensor& tensor, const Layout& layout) {
+  require(tensor.layout().has_mesh(), "{} is plain: use `distribute`", *tensor.impl().spec);
+  if (tensor.layout() == layout.fitted(tensor.shape())) return tensor;
+  return with_history(relayout(tensor, layout, false), tensor);
+}
+
+const Op& kRedistribute =
+    implement("redistribute", {.composite = [](const Call& call) {
+                return Tensors{move_to(call.operands[0], call.operands[1].layout())};
+              }});
+
 }  // namespace
 
 Tensor distribute(TensorArg whole, const Layout& layout, const DistributeOptions& options) {
@@ -70,16 +82,16 @@ Tensor distribute(TensorArg whole, const Layout& layout, const DistributeOptions
 Tensor redistribute(TensorArg input, const Layout& layout) {
   return on_behalf_of({"redistribute", input.site}, [&] {
     const Tensor& tensor = input.tensor;
-    require(tensor.layout().has_mesh(), "{} is plain: use `distribute`", *tensor.impl().spec);
     require(layout.has_mesh(), "the layout has no mesh: use `full_tensor`");
-    if (tensor.layout() == layout.fitted(tensor.shape())) return tensor;
-    return with_history(relayout(tensor, layout, false), tensor);
+    // The layout is dressed as a tensor only if somebody will look.
+    if (this_thread_modes.depth == 0 && !tensor.impl().wrapper) return move_to(tensor, layout);
+    return kRedistribute(tensor, like(make_spec(tensor.shape(), tensor.dtype(), layout)));
   });
 }
 
 Tensor full_tensor(TensorArg input, const FullTensorOptions& options) {
   return on_behalf_of({"full_tensor", input.site}, [&] {
-    const Tensor& tensor = input.tensor;
+    const Tensor tensor = unwrapped(input.tensor);
     if (!options.to_rank || !tensor.layout().has_mesh()) {
       const Tensor whole = relayout(tensor, {}, false);
       check_before_read();

@@ -187,7 +187,8 @@ bool Terms::is(std::string_view name, double value) const {
   return args.operand(name) < 0 && args.real(name) == value;
 }
 
-const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&)) {
+const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&),
+                            InPlace in_place) {
   const Formulas formulas = [formula](const Terms& terms) { return Exprs{formula(terms)}; };
   Implementation implementation = without_gradient(formulas);
   implementation.gradient = [formulas](const Arguments& args, Backward& node) {
@@ -197,6 +198,7 @@ const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&)
     const std::vector<int>& reads = derivative_for(node, formulas).reads;
     return std::find(reads.begin(), reads.end(), operand) != reads.end();
   };
+  implementation.has_in_place_form = in_place == InPlace::yes;
   return implement(name, std::move(implementation));
 }
 

@@ -37,7 +37,11 @@ class Terms {
   int rank_ = 0;
 };
 
-const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&));
+// Whether the public header gives the op a form `name_`.
+enum class InPlace : bool { no, yes };
+
+const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&),
+                            InPlace in_place = InPlace::yes);
 
 // An op with several results, which has no gradient.
 const Op& implement_formulas(std::string_view name, expr::Exprs (*formulas)(const Terms&));

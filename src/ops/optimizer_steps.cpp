@@ -25,7 +25,7 @@ void adamw_update(const Tensor& parameter, const Tensor& gradient, const Tensor&
   const auto bias_correction = [&](double beta) { return 1 - std::pow(beta, step.step); };
   kAdamWUpdate(parameter, gradient, mean, square, 1 - step.lr * step.weight_decay,
                step.lr / bias_correction(step.beta1), 1 - step.beta1, 1 - step.beta2,
-               1 / std::sqrt(bias_correction(step.beta2)), step.eps, Out{parameter, mean, square});
+               1 / std::sqrt(bias_correction(step.beta2)), step.eps);
 }
 
 }  // namespace tessera

@@ -70,7 +70,8 @@ const Op& kAddcmul = implement_formula("addcmul", [](const Terms& in) {
 });
 
 const Op& kWhere = implement_formula(
-    "where", [](const Terms& in) { return where(in.raw("condition"), in["input"], in["other"]); });
+    "where", [](const Terms& in) { return where(in.raw("condition"), in["input"], in["other"]); },
+    InPlace::no);
 
 const Op& kMaskedFill = implement_formula(
     "masked_fill", [](const Terms& in) { return where(in.raw("mask"), in["value"], in["input"]); });

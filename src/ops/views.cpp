@@ -10,7 +10,7 @@
 namespace tessera {
 namespace {
 
-const Op& implement_reshape(std::string_view name) {
+const Op& implement_reshape(std::string_view name, bool has_in_place_form = false) {
   return implement(
       name,
       {.kernel =
@@ -22,10 +22,11 @@ const Op& implement_reshape(std::string_view name) {
                   const ViewCall& call) { return call.input.view(call.output_box.shape); },
        .gradient = [](const Arguments& /*args*/,
                       Backward& node) { node.set(0, reshape(node.grad(), node.spec(0)->shape)); },
-       .gradient_passes_pending = true});
+       .gradient_passes_pending = true,
+       .has_in_place_form = has_in_place_form});
 }
 
-const Op& implement_permute(std::string_view name) {
+const Op& implement_permute(std::string_view name, bool has_in_place_form = false) {
   return implement(
       name, {.view = [](const Arguments& args, const ViewCall& call) -> std::optional<Array> {
                return call.input.permute(permutation_of(args, call.input.rank()));
@@ -37,7 +38,8 @@ const Op& implement_permute(std::string_view name) {
                    for (int dim = 0; dim < order.rank(); ++dim) inverse[order[dim]] = dim;
                    node.set(0, permute(node.grad(), inverse));
                  },
-             .gradient_passes_pending = true});
+             .gradient_passes_pending = true,
+             .has_in_place_form = has_in_place_form});
 }
 
 // The elements of `array`, which is the part `box` of a tensor, that the part `taken` of `piece`
@@ -134,9 +136,9 @@ Tensors stack_composite(const Call& call) {
 
 const Op& kReshape = implement_reshape("reshape");
 const Op& kFlatten = implement_reshape("flatten");
-const Op& kSqueeze = implement_reshape("squeeze");
-const Op& kUnsqueeze = implement_reshape("unsqueeze");
-const Op& kTranspose = implement_permute("transpose");
+const Op& kSqueeze = implement_reshape("squeeze", true);
+const Op& kUnsqueeze = implement_reshape("unsqueeze", true);
+const Op& kTranspose = implement_permute("transpose", true);
 const Op& kPermute = implement_permute("permute");
 const Op& kNarrow = implement_pieces("narrow");
 const Op& kSlice = implement_pieces("slice");
@@ -175,6 +177,18 @@ Tensor unsqueeze(TensorArg input, std::int64_t dim) { return kUnsqueeze(input, d
 
 Tensor transpose(TensorArg input, std::int64_t dim0, std::int64_t dim1) {
   return kTranspose(input, dim0, dim1);
+}
+
+Tensor squeeze_(TensorArg input, const DimsArg& dim) {
+  return kSqueeze(input, dim, Out(input.tensor));
+}
+
+Tensor unsqueeze_(TensorArg input, std::int64_t dim) {
+  return kUnsqueeze(input, dim, Out(input.tensor));
+}
+
+Tensor transpose_(TensorArg input, std::int64_t dim0, std::int64_t dim1) {
+  return kTranspose(input, dim0, dim1, Out(input.tensor));
 }
 
 Tensor permute(TensorArg input, const Dims& dims) { return kPermute(input, dims); }

@@ -295,6 +295,8 @@ TEST_CASE("random programs agree under every candidate, not only the cheapest") 
   CAPTURE(seed);
   Arbitrary any(seed);
   const PlanChooser chooser([&](Rule& rule) {
+    // A view that is made to move would refuse writes.
+    if (rule.args.schema().is_view()) return rank_candidates(rule)[0];
     std::vector<Candidate> all = rank_candidates(rule, Breadth::exhaustive);
     // Ranks make different plain tensors, which must not put their choices out of step.
     return all.size() == 1 ? all[0] : all[any.integer(0, static_cast<int>(all.size()) - 1)];

@@ -56,6 +56,22 @@ TEST_CASE("a write that overlaps its input reads the old values") {
   CHECK_SAME(x, tensor({{0, 0, 4}, {4, 4, 8}, {8, 8, 12}}));
 }
 
+TEST_CASE("a shape changes in place for every handle, but not for earlier views") {
+  const Tensor w =
+      distribute(tensor({{1.0F, 2.0F, 3.0F}, {4.0F, 5.0F, 6.0F}}), {line_mesh(), {Shard(0)}})
+          .requires_grad_();
+  const Tensor x = w.clone();
+  const Tensor handle = x;  // NOLINT(performance-unnecessary-copy-initialization)
+  const Tensor first_row = narrow(x, 0, 0, 1);
+  unsqueeze_(transpose_(x, 0, 1), 0);
+  CHECK(handle.shape() == Shape{1, 3, 2});
+  mul_(first_row, 10);
+  CHECK_SAME(squeeze_(handle), tensor({{10.0F, 4.0F}, {20.0F, 5.0F}, {30.0F, 6.0F}}));
+  sum(x * tensor({1.0F, 2.0F})).backward();
+  CHECK_SAME(w.grad(), tensor({{10.0F, 10.0F, 10.0F}, {2.0F, 2.0F, 2.0F}}));
+  CHECK_THROWS_WITH(transpose_(w, 0, 1), Mentions("parameter"));
+}
+
 TEST_CASE("`out` keeps its layout and dtype") {
   const Mesh mesh = line_mesh();
   const Tensor y = empty({3}, {mesh, {Replicate()}}, {.dtype = f64});

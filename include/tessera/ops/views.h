@@ -22,6 +22,12 @@ Tensor unsqueeze(TensorArg input, std::int64_t dim);
 /// With two dimensions swapped.
 Tensor transpose(TensorArg input, std::int64_t dim0, std::int64_t dim1);
 
+/// The same three in place: every handle to `input` sees the new shape, while earlier views of it
+/// keep theirs.
+Tensor squeeze_(TensorArg input, const DimsArg& dim = std::nullopt);
+Tensor unsqueeze_(TensorArg input, std::int64_t dim);
+Tensor transpose_(TensorArg input, std::int64_t dim0, std::int64_t dim1);
+
 /// With dimension `dims[i]` in place `i`.
 Tensor permute(TensorArg input, const Dims& dims);
 

@@ -124,7 +124,7 @@ std::string portrait(const Declaration& op, Format format) {
     return styled(title, kBold, format) + '\n' + wrapped(body, 2);
   };
   return section(fmt::format("{} ({}; {})", op.schema.name, op.family, nature_of(op)),
-                 op.schema.text) +
+                 fmt::format("{}", fmt::join(find_op(op.schema.name).forms(), "\n"))) +
          '\n' +
          section("Under sharding", op.sharding.empty() ? "Only other ops call it." : op.sharding) +
          '\n' + section("For the rule and the candidates of one call", call + " --mesh MESH");

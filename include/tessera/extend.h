@@ -1,0 +1,8 @@
+#pragma once
+
+/// All of Tessera, with what it takes to add ops, modes and wrapper tensors.
+
+#include <tessera/extend/custom_op.h>
+#include <tessera/extend/mode.h>
+#include <tessera/extend/wrapper.h>
+#include <tessera/tessera.h>

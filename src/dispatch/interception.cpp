@@ -1,0 +1,95 @@
+#include "src/dispatch/interception.h"
+
+#include <tessera/extend/wrapper.h>
+
+#include "src/dispatch/views.h"
+#include "src/dispatch/writes.h"
+
+namespace tessera {
+namespace {
+
+Tensors ask_handler(Call& call) {
+  if (const std::size_t depth = this_thread_modes.depth; depth > 0) {
+    const ModeDepth below(depth - 1);
+    return this_thread_modes.modes[depth - 1].mode->on_op(call);
+  }
+  const auto is_wrapper = [](const Tensor& tensor) { return tensor.impl().wrapper != nullptr; };
+  for (const Tensor& target : call.out) {
+    if (is_wrapper(target)) refuse_write_to_copy(target.impl());
+  }
+  const Tensor* first = std::find_if(call.operands.begin(), call.operands.end(), is_wrapper);
+  // The handler may replace the operand that holds it.
+  const std::shared_ptr<Wrapper> wrapper =
+      (first != call.operands.end() ? first
+                                    : std::find_if(call.out.begin(), call.out.end(), is_wrapper))
+          ->impl()
+          .wrapper;
+  return wrapper->on_op(call);
+}
+
+void check_count(const Schema& schema, const Tensors& results) {
+  const std::size_t expected = schema.returns.size() - schema.saved_count;
+  require(schema.returns[0].is_list || results.size() == expected,
+          "a mode or a wrapper answered with {} results, but the schema has {}", results.size(),
+          expected);
+  for (const Tensor& result : results)
+    require(result.defined(), "a mode or a wrapper answered with an undefined tensor");
+}
+
+bool is_view_of(const Tensor& result, const Tensor& base) {
+  const ViewOrigin* origin = result.impl().view.get();
+  if (origin != nullptr && !origin->parent.defined()) return true;  // It refuses writes.
+  for (; origin != nullptr && origin->parent.defined(); origin = origin->base().impl().view.get()) {
+    if (&origin->base().impl() == &base.impl()) return true;
+  }
+  return result.impl().local.storage() == base.impl().local.storage();
+}
+
+// A wrapper's view may be a copy of what it stands for, but then it must refuse writes.
+void enforce_view(const Call& call, const Tensor& base, Tensor& result) {
+  const Wrapper* wrapper = wrapper_of(result);
+  if (wrapper == nullptr && wrapper_of(base) == nullptr) {
+    require(is_view_of(result, base),
+            "its schema promises a view, but a mode answered with a tensor that does not share the "
+            "argument's memory");
+    return;
+  }
+  const std::vector<Tensor> inner = wrapper != nullptr ? wrapper->flatten() : std::vector{result};
+  if (std::all_of(inner.begin(), inner.end(),
+                  [&](const Tensor& each) { return shares_memory(each, base); }) &&
+      copy_in_chain(base.impl()) == nullptr) {
+    return;
+  }
+  const Edge edge = result.impl().edge;
+  result = wrapper != nullptr ? wrap(result.impl().wrapper) : bare_alias(result.impl());
+  result.impl().edge = edge;
+  result.impl().view = std::make_shared<ViewOrigin>(ViewOrigin{.step = {&call.op, nullptr, 0},
+                                                               .link = ViewOrigin::Link::snapshot,
+                                                               .parent_spec = spec_of(base)});
+}
+
+}  // namespace
+
+Tensors intercept(Call& call) {
+  const Schema& schema = call.args.schema();
+  const Tensor base = schema.is_view() && call.out.empty() ? call.operands[0] : Tensor();
+  const auto out = call.out;
+  Tensors results = ask_handler(call);
+  check_count(schema, results);
+  if (base.defined()) {
+    for (Tensor& result : results) enforce_view(call, base, result);
+  }
+  require(out.empty() || out.size() == results.size(),
+          "there are {} results, but 'out' has {} tensors", results.size(), out.size());
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    if (&results[i].impl() == &out[i].impl()) continue;
+    require(!schema.is_view(),
+            "it changes its argument's shape in place, so a mode or a wrapper must return that");
+    check_fits(*spec_of(results[i]), out[i]);
+    const ModeDepth below(std::max<std::size_t>(this_thread_modes.depth, 1) - 1);
+    results[i] = out[i].copy_(results[i]);
+  }
+  return results;
+}
+
+}  // namespace tessera

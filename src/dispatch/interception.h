@@ -1,0 +1,20 @@
+#pragma once
+
+#include <tessera/extend/op.h>
+
+#include "src/dispatch/mode_stack.h"
+#include "src/dispatch/tensor_impl.h"
+
+// Hands calls to modes and wrappers, and holds their answers to the op's schema.
+namespace tessera {
+
+inline bool is_intercepted(const Call& call) {
+  bool found = this_thread_modes.depth > 0;
+  for (const Tensor& operand : call.operands) found |= operand.impl().wrapper != nullptr;
+  for (const Tensor& target : call.out) found |= target.impl().wrapper != nullptr;
+  return found;
+}
+
+Tensors intercept(Call& call);
+
+}  // namespace tessera

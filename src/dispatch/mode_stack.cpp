@@ -1,0 +1,95 @@
+#include "src/dispatch/mode_stack.h"
+
+#include "collectives/observer.h"
+
+namespace tessera {
+namespace {
+
+// Passes on what the layers below report, to the modes and to whoever listened before.
+class Relay final : public Observer {
+ public:
+  explicit Relay(Observer* outer) : outer_(outer) {}
+
+  void on_collective(const Collective& collective) override {
+    tell([&](Listener& listener) { listener.on_collective(collective); });
+  }
+  void on_kernel(double flops) override {
+    tell([&](Listener& listener) { listener.on_kernel(flops); });
+  }
+
+ private:
+  template <class Event>
+  void tell(const Event& event) {
+    if (outer_ != nullptr) event(*outer_);
+    for (Mode* mode : *this_thread_modes.listeners) event(*mode);
+  }
+
+  Observer* outer_;
+};
+
+}  // namespace
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local ModeStack this_thread_modes;
+
+struct detail::StackScope::Frame {
+  void activate() const { this_thread_modes = {modes.data(), modes.size(), &listeners}; }
+
+  ModeStack before = this_thread_modes;
+  std::vector<StackedMode> modes = {before.modes, before.modes + before.depth};
+  std::vector<Mode*> listeners;
+  std::optional<Relay> relay;
+};
+
+detail::StackScope::StackScope() : frame_(std::make_unique<Frame>()) {
+  if (frame_->before.listeners != nullptr) {
+    frame_->listeners = *frame_->before.listeners;
+  } else {
+    frame_->relay.emplace(Observer::current());
+  }
+}
+
+detail::StackScope::~StackScope() { this_thread_modes = frame_->before; }
+
+ModeScope::ModeScope(Mode& mode) {
+  frame_->modes.push_back({&mode, std::nullopt});
+  frame_->listeners.push_back(&mode);
+  frame_->activate();
+}
+
+ModeScope::ModeScope(Mode& mode, Infrastructure place) {
+  std::vector<StackedMode>& modes = frame_->modes;
+  const auto above = std::find_if(modes.begin(), modes.end(),
+                                  [&](const StackedMode& other) { return other.place <= place; });
+  require(above == modes.end() || above->place != place,
+          "there is an infrastructure mode of this kind already, and there can be only one");
+  modes.insert(above, {&mode, place});
+  frame_->listeners.push_back(&mode);
+  frame_->activate();
+}
+
+PopMode::PopMode() : mode_(current_mode()) {
+  require(mode_ != nullptr, "PopMode: no mode is active");
+  frame_->modes.pop_back();
+  std::erase(frame_->listeners, mode_);
+  frame_->activate();
+}
+
+DisableModes::DisableModes() {
+  frame_->modes.clear();
+  frame_->listeners.clear();
+  frame_->activate();
+}
+
+Mode* current_mode() {
+  const ModeStack& stack = this_thread_modes;
+  return stack.depth == 0 ? nullptr : stack.modes[stack.depth - 1].mode;
+}
+
+std::vector<Mode*> mode_stack() {
+  std::vector<Mode*> modes;
+  for (std::size_t i = this_thread_modes.depth; i > 0; --i)
+    modes.push_back(this_thread_modes.modes[i - 1].mode);
+  return modes;
+}
+
+}  // namespace tessera
