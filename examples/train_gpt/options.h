@@ -14,7 +14,7 @@ struct Options {
   tessera::models::Gpt2Config model = {
       .vocab = 256, .context = 64, .layers = 2, .heads = 4, .width = 128};
   std::int64_t batch = 16;
-  std::int64_t steps = 500;
+  std::int64_t steps = 800;
   double lr = 3e-3;
   std::uint64_t seed = 0;
   std::int64_t sample = 300;
