@@ -20,7 +20,7 @@ constexpr std::int64_t kSlabBytes = 1536;
 // An operand that spans no more than this stays in the cache whatever its strides.
 constexpr std::int64_t kCompactBytes = 128 << 10;
 // Products of 16-bit floats go through blocks of f32 sums with this many columns.
-constexpr std::int64_t kWideColumns = 768;
+constexpr std::int64_t kWideColumns = 384;
 // With few rows, `b` is read along its runs, as many at a time as the processor follows by itself.
 constexpr std::int64_t kStreams = 16;
 constexpr std::int64_t kMultiplyAddsPerElement = 16;

@@ -14,12 +14,6 @@ namespace {
 
 using expr::Exprs;
 
-// [..., m, n] as [batch, m, n].
-Array as_batch(const Array& matrices) {
-  const Shape batch(matrices.shape().begin(), matrices.shape().end() - 2);
-  return reshape(matrices, {batch.numel(), matrices.size(-2), matrices.size(-1)});
-}
-
 Array transposed_if(bool condition, const Array& matrices) {
   return condition ? matrices.transpose(1, 2) : matrices;
 }
@@ -67,11 +61,12 @@ Array orientations(const Array& vectors) {
 }
 
 // Serves `svdvals` too, which has no vectors. A wide matrix is factored as its transpose.
-void svd_kernel(const Arguments& /*args*/, LocalCall& call) {
+void svd_kernel(const Arguments& args, LocalCall& call) {
   const bool has_vectors = call.outputs().size() > 1;
   const bool wide = is_wide(call.spec("A"));
   const TallQr tall(call, transposed_if(wide, as_batch(call.input("A"))),
-                    call.spec("A").rank() - (wide ? 1 : 2));
+                    call.spec("A").rank() - (wide ? 1 : 2),
+                    has_vectors && args.flag("full_matrices"));
   const Array square = tall.triangle();
   const Array values({square.size(0), square.size(1)}, square.dtype(), square.device());
   const auto vectors = [&] {
@@ -90,7 +85,7 @@ void svd_kernel(const Arguments& /*args*/, LocalCall& call) {
   const Array right = as_batch(call.output(2)).transpose(1, 2);
   const Array& long_factor = wide ? right : left;
   copy(wide ? left : right, v);
-  copy(long_factor, tall.times(extended(u, long_factor.size(2))));
+  tall.multiply(long_factor, extended(u, long_factor.size(2)));
 }
 
 // R with a diagonal that is not negative, and the matrix of signs that makes it so.
@@ -138,20 +133,21 @@ void wide_qr_kernel(LocalCall& call) {
 
 void qr_kernel(const Arguments& /*args*/, LocalCall& call) {
   if (is_wide(call.spec("A"))) return wide_qr_kernel(call);
-  const TallQr tall(call, as_batch(call.input("A")), call.spec("A").rank() - 2);
-  const auto [triangle, signs] = normalize(tall.triangle());
   const Array r = as_batch(call.output(1));
-  if (r.size(1) > r.size(2)) fill(r, 0);
+  const bool is_full = r.size(1) > r.size(2);
+  const TallQr tall(call, as_batch(call.input("A")), call.spec("A").rank() - 2, is_full);
+  const auto [triangle, signs] = normalize(tall.triangle());
+  if (is_full) fill(r, 0);
   copy(r.narrow(1, 0, r.size(2)), triangle);
   copy(as_batch(call.output(2)), triangle);
   if (call.output(0).rank() > 1) {
-    copy(as_batch(call.output(0)), tall.times(extended(signs, r.size(1))));
+    tall.multiply(as_batch(call.output(0)), extended(signs, r.size(1)));
   }
 }
 
 // `input`, with `dividend` times the inverse transpose of `upper` added to its leading columns.
 void add_quotient_kernel(const Arguments& /*args*/, LocalCall& call) {
-  const Array upper = copy_by_columns(as_batch(call.input("upper")));
+  const Array upper = copy_by_columns(call.input("upper"));
   const Array sides = copy_by_columns(as_batch(call.input("dividend")).transpose(1, 2));
   if (sides.numel() > 0) kernels::solve_upper(sides, upper);
   copy(call.output(), call.input("input"));

@@ -5,21 +5,54 @@
 #include "src/dispatch/local_call.h"
 
 namespace tessera {
+namespace {
+
+// [batch, count * height or more, n] as [batch, count, height, n].
+Array chunks_of(const Array& rows, std::int64_t count, std::int64_t height) {
+  return rows.as_strided({rows.size(0), count, height, rows.size(2)},
+                         {rows.stride(0), height * rows.stride(1), rows.stride(1), rows.stride(2)});
+}
+
+Array rows_from(const Array& rows, std::int64_t first) {
+  return rows.narrow(1, first, rows.size(1) - first);
+}
+
+// On the CPU, chunks keep a long matrix's passes in the cache and give threads their shares. Each
+// adds work on its triangle, so they stay far taller than wide. 0 if the rows need no chunks.
+std::int64_t cached_chunk_height(const Array& rows) {
+  constexpr std::int64_t kChunkBytes = 512 << 10;
+  const std::int64_t n = rows.size(2);
+  if (rows.device() != Device::cpu || n == 0) return 0;
+  const std::int64_t least =
+      std::max(16 * n, kChunkBytes / (n * size_of(accumulator_of(rows.dtype()))));
+  const std::int64_t count = rows.size(1) / least;
+  // An odd number of cache lines spreads the columns over the cache's sets.
+  return count < 2 ? 0 : ((rows.size(1) / count / 16 - 1) | 1) * 16;
+}
+
+}  // namespace
+
+Array as_batch(const Array& matrices) {
+  const Shape batch(matrices.shape().begin(), matrices.shape().end() - 2);
+  return reshape(matrices, {batch.numel(), matrices.size(-2), matrices.size(-1)});
+}
 
 Array by_columns(const Shape& shape, DType dtype, Device device) {
   return Array({shape[0], shape[2], shape[1]}, dtype, device).transpose(1, 2);
 }
 
 Array copy_by_columns(const Array& matrices) {
-  Array packed = by_columns(matrices.shape(), accumulator_of(matrices.dtype()), matrices.device());
-  copy(packed, matrices);
-  return packed;
+  const int rank = matrices.rank();
+  const Array source = matrices.transpose(rank - 2, rank - 1);
+  const Array packed(source.shape(), accumulator_of(source.dtype()), source.device());
+  copy(packed, source);
+  return as_batch(packed).transpose(1, 2);
 }
 
 Reflectors::Reflectors(const Array& matrices)
     : matrices_(copy_by_columns(matrices)),
-      scales_(by_columns({matrices.size(0), matrices.size(2), matrices.size(2)}, matrices_.dtype(),
-                         matrices.device())) {
+      scales_(by_columns({matrices_.size(0), matrices_.size(2), matrices_.size(2)},
+                         matrices_.dtype(), matrices_.device())) {
   if (matrices_.numel() > 0) kernels::householder(matrices_, scales_);
 }
 
@@ -42,36 +75,67 @@ Array Reflectors::times(const Array& top) const {
   return out;
 }
 
-TallQr::TallQr(const LocalCall& call, const Array& rows, int dim) : count_(rows.size(1)) {
-  if (!call.merges()) {
-    last_.emplace(rows);
-    return;
+Shortening::Shortening(const Array& rows, std::int64_t chunk_height)
+    : count_(rows.size(1) / chunk_height),
+      height_(chunk_height),
+      chunks_(chunks_of(rows, count_, height_)) {
+  const std::int64_t n = rows.size(2);
+  const Array rest = rows_from(rows, count_ * height_);
+  stack_ = by_columns({rows.size(0), count_ * n + rest.size(1), n}, accumulator_of(rows.dtype()),
+                      rows.device());
+  const Array triangles = chunks_of(stack_, count_, n);
+  copy(triangles, reshape(chunks_.triangle(), triangles.shape()));
+  copy(rows_from(stack_, count_ * n), rest);
+}
+
+void Shortening::lengthen(const Array& out, const Array& product) const {
+  const std::int64_t n = stack_.size(2);
+  const Array chunks = chunks_of(out, count_, height_);
+  copy(chunks, reshape(chunks_.times(as_batch(chunks_of(product, count_, n))), chunks.shape()));
+  copy(rows_from(out, count_ * height_), rows_from(product, count_ * n));
+}
+
+TallQr::TallQr(const LocalCall& call, const Array& rows, int dim, bool is_full) {
+  Array stack = rows;
+  while (const std::int64_t height = is_full ? 0 : cached_chunk_height(stack)) {
+    stack = levels_.emplace_back(stack, height).stack();
   }
+  if (call.merges() && stack.size(1) > stack.size(2))
+    stack = levels_.emplace_back(stack, stack.size(1)).stack();
+  count_ = stack.size(1);
+  last_.emplace(call.merges() ? exchange(call, stack, dim) : stack);
+}
+
+Array TallQr::exchange(const LocalCall& call, const Array& rows, int dim) {
   const std::int64_t batch = rows.size(0);
   const std::int64_t n = rows.size(2);
-  const DType dtype = accumulator_of(rows.dtype());
-  if (count_ > n) own_.emplace(rows);
-  count_ = std::min(count_, n);
-  const Array summary = filled({batch, n, n}, 0, dtype, rows.device());
-  copy(summary.narrow(1, 0, count_), own_ ? own_->triangle() : rows);
+  const Array summary = filled({batch, n, n}, 0, accumulator_of(rows.dtype()), rows.device());
+  copy(summary.narrow(1, 0, count_), rows);
   const Array summaries = call.gather(summary);
 
   // The padding of short parts is left out: Q could put weight there, where no rank has rows.
   const std::vector<Box> parts = call.gathered_boxes("A");
-  const Array stack({batch, std::ssize(parts) * n, n}, dtype, rows.device());
+  const int own = call.gathered_position();
+  const Array stack({batch, std::ssize(parts) * n, n}, summary.dtype(), rows.device());
   std::int64_t height = 0;
   for (int i = 0; i < std::ssize(parts); ++i) {
     const std::int64_t count = std::min(parts[i].shape[dim], n);
-    if (i == call.gathered_position()) first_ = height;
+    if (i == own) first_ = height;
     copy(stack.narrow(1, height, count), summaries.select(0, i).narrow(1, 0, count));
     height += count;
   }
-  last_.emplace(stack.narrow(1, 0, height));
+  return stack.narrow(1, 0, height);
 }
 
-Array TallQr::times(const Array& top) const {
-  const Array share = last_->times(top).narrow(1, first_, count_);
-  return own_ ? own_->times(share) : share;
+void TallQr::multiply(const Array& out, const Array& top) const {
+  Array product = last_->times(top).narrow(1, first_, count_);
+  if (levels_.empty()) return copy(out, product);
+  for (std::size_t i = levels_.size() - 1; i > 0; --i) {
+    const Array longer = by_columns(levels_[i - 1].stack().shape(), top.dtype(), top.device());
+    levels_[i].lengthen(longer, product);
+    product = longer;
+  }
+  levels_[0].lengthen(out, product);
 }
 
 }  // namespace tessera

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "src/array/array.h"
 
@@ -9,10 +10,13 @@ namespace tessera {
 
 class LocalCall;
 
+// [..., m, n] as [batch, m, n].
+Array as_batch(const Array& matrices);
+
 // New and uninitialised, packed by columns as the kernels have them.
 Array by_columns(const Shape& shape, DType dtype, Device device);
 
-// A copy packed by columns, in the accumulator's dtype.
+// A copy packed by columns, in the accumulator's dtype. Several batch dimensions become one.
 Array copy_by_columns(const Array& matrices);
 
 // The QR factorization of matrices that one rank holds whole, with m >= n.
@@ -30,21 +34,40 @@ class Reflectors {
   Array scales_;
 };
 
-// The same for matrices whose rows may be split between ranks (TSQR). Each rank factors its own
-// rows; all exchange their triangles, and all factor the stack of those. The Gram matrix would
+// One level of TSQR: each chunk of rows is replaced by its triangle, which leaves R as it is.
+class Shortening {
+ public:
+  Shortening(const Array& rows, std::int64_t chunk_height);
+
+  // The triangles, and then the rows that fill no chunk.
+  const Array& stack() const { return stack_; }
+  // Turns a product with the stack's Q into the same with the Q of all the rows.
+  void lengthen(const Array& out, const Array& product) const;
+
+ private:
+  std::int64_t count_;
+  std::int64_t height_;
+  Reflectors chunks_;
+  Array stack_;
+};
+
+// The QR factorization of matrices whose rows may be split between ranks. Each rank shortens its
+// own rows to a square; all exchange those, and all factor their stack. The Gram matrix would
 // square the condition number.
 class TallQr {
  public:
-  // `rows` are this rank's, which lie along `dim` of the call's argument `A`.
-  TallQr(const LocalCall& call, const Array& rows, int dim);
+  // `rows` are this rank's, which lie along `dim` of the call's argument `A`. Q is square if it
+  // `is_full`, which no split allows.
+  TallQr(const LocalCall& call, const Array& rows, int dim, bool is_full);
 
   Array triangle() const { return last_->triangle(); }
-  // This rank's rows of the product.
-  Array times(const Array& top) const;
+  // Writes this rank's rows of Q times the square `top`.
+  void multiply(const Array& out, const Array& top) const;
 
  private:
-  // Absent without a split, and where a triangle would be no smaller than the rows themselves.
-  std::optional<Reflectors> own_;
+  Array exchange(const LocalCall& call, const Array& rows, int dim);
+
+  std::vector<Shortening> levels_;
   std::optional<Reflectors> last_;
   // This rank's share of what `last_` factors.
   std::int64_t first_ = 0;

@@ -68,11 +68,13 @@ TEST_CASE("factors rebuild the matrix, whatever its shape, rank and layout") {
   check_factors(a, any.one_in(4), seed % 2 == 0 ? 1e-5 : 1e-13);
 }
 
-TEST_CASE("matrices of many columns factor as well") {
+TEST_CASE("matrices of many columns or many rows factor as well") {
   Arbitrary any(1);
   check_factors(any.normal({333, 75}, f64), false, 1e-12);
   check_factors(any.normal({2, 41, 50}), true, 5e-5);
-  const Tensor a = any.normal({2000, 40});
+  const Tensor a = any.normal({2, 4111, 40}, f64);
+  check_factors(a, false, 1e-12);
+  check_factors(distribute(transposed(a), {line_mesh(), {Shard(2)}}), false, 1e-12);
   check_any_thread_count([&]() -> Inputs { return {svd(a, {.full_matrices = false}).U}; });
 }
 
