@@ -52,4 +52,5 @@ CommStats traffic_of(const std::function<void()>& work);
 }  // namespace tessera::test
 
 // CHECK_SAME(got, want) or CHECK_SAME(got, want, tolerance).
+// NOLINTNEXTLINE(readability-container-size-empty): comparing makes a failure show the text.
 #define CHECK_SAME(...) CHECK(tessera::test::difference(__VA_ARGS__) == std::string())
