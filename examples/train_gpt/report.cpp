@@ -21,8 +21,8 @@ std::string as_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-std::string as_size(double bytes) {
-  if (bytes < 1024) return fmt::format("{:.0f} bytes", bytes);
+std::string as_size(std::int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
   const int power = std::min(static_cast<int>(std::log2(bytes)) / 10, 4);
   return fmt::format("{:.1f} {}iB", std::ldexp(bytes, -10 * power), "KMGT"[power - 1]);
 }
