@@ -1,4 +1,3 @@
-#include <nlohmann/json.hpp>
 #include <tessera/error.h>
 #include <tessera/mesh.h>
 
@@ -7,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "src/layout/spelling.h"
+#include "src/layout/json.h"
 #include "strategies/topology.h"
 
 namespace tessera {
@@ -31,21 +30,17 @@ std::vector<Field> fields_of(DeviceRates& rates) {
           {"memory_gb_per_s", rates.memory_bandwidth, 1e9}};
 }
 
-void read_rates(DeviceRates& rates, const std::string& device, const nlohmann::json& object) {
-  require(object.is_object(), "'{}' must be an object of rates", device);
+void read_rates(DeviceRates& rates, const Json& object) {
   const std::vector<Field> fields = fields_of(rates);
   std::vector<std::string> keys;
   keys.reserve(fields.size());
   for (const Field& field : fields) keys.push_back(field.key);
-  for (auto item = object.begin(); item != object.end(); ++item) {
-    const auto found = std::find(keys.begin(), keys.end(), item.key());
-    require(found != keys.end(), "'{}' has no rate '{}'; {}", device, item.key(),
-            suggest(item.key(), keys));
-    const double number = item->is_number() ? item->get<double>() : 0;
-    require(number >= 1e-9 && number <= 1e9, "'{}' of '{}' must be a number from 1e-9 to 1e9",
-            item.key(), device);
-    const Field& field = fields[found - keys.begin()];
-    field.value = number * field.unit;
+  object.allow_only(keys);
+  for (const Field& field : fields) {
+    const Json* given = object.find(field.key);
+    if (given == nullptr) continue;
+    if (!(given->real() >= 1e-9 && given->real() <= 1e9)) given->refuse("from 1e-9 to 1e9");
+    field.value = given->real() * field.unit;
   }
 }
 
@@ -53,24 +48,16 @@ void read_rates(DeviceRates& rates, const std::string& device, const nlohmann::j
 
 Topology parse_topology(std::string_view json) {
   require(json.size() <= kMaxFileBytes, "a topology may have at most {} bytes", kMaxFileBytes);
-  nlohmann::json object;
-  try {
-    object = nlohmann::json::parse(json);
-  } catch (const nlohmann::json::exception& error) {
-    fail("it is not JSON: {}", error.what());
-  }
-  require(object.is_object(), "a topology must be a JSON object, as `tessera probe` writes");
+  const Json object = parse_json(json);
+  object.allow_only({"ranks_per_host", "cpu", "cuda"});
   Topology result;
-  for (auto item = object.begin(); item != object.end(); ++item) {
-    if (item.key() == "ranks_per_host") {
-      const auto count = item->is_number_integer() ? item->get<std::int64_t>() : 0;
-      require(count >= 1 && count <= kMaxRanks, "'ranks_per_host' must be an integer from 1 to {}",
-              kMaxRanks);
-      result.ranks_per_host = static_cast<int>(count);
+  for (const Json& member : object.members()) {
+    if (member.key() != "ranks_per_host") {
+      read_rates(result.rates(parse_device(member.key())), member);
+    } else if (member.integer() >= 1 && member.integer() <= kMaxRanks) {
+      result.ranks_per_host = static_cast<int>(member.integer());
     } else {
-      require(item.key() == "cpu" || item.key() == "cuda", "a topology has no key '{}'; {}",
-              item.key(), suggest(item.key(), {"ranks_per_host", "cpu", "cuda"}));
-      read_rates(result.rates(parse_device(item.key())), item.key(), *item);
+      member.refuse(fmt::format("from 1 to {}", kMaxRanks));
     }
   }
   return result;

@@ -62,7 +62,7 @@ TEST_CASE("a topology file reads back, and keeps the defaults that it leaves out
 }
 
 TEST_CASE("a bad topology is refused by name") {
-  CHECK_THROWS_WITH(parse_topology("{"), Mentions("not JSON"));
+  CHECK_THROWS_WITH(parse_topology("{"), Mentions("bad JSON"));
   CHECK_THROWS_WITH(parse_topology(R"({"ranks_per_hots": 2})"), Mentions("'ranks_per_host'"));
   CHECK_THROWS_WITH(parse_topology(R"({"ranks_per_host": 0})"), Mentions("from 1 to"));
   CHECK_THROWS_WITH(parse_topology(R"({"cpu": {"gflop_per_s": -1}})"), Mentions("gflop_per_s"));
