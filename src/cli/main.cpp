@@ -303,7 +303,7 @@ class CommandLine {
     if (command() != "plan") return app_.help();
     if (plan_.op != "redistribute") {
       require(tensor_.to.empty() && tensor_.svg.empty(),
-              "--to and --svg are for plan redistribute");
+              "--to and --svg are for `plan redistribute`, not `plan {}`", plan_.op);
       return plan_op(plan_, format());
     }
     require(plan_.operands.size() == 1 && plan_.args.empty() && !plan_.backward,

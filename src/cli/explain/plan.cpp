@@ -7,7 +7,6 @@ namespace tessera::cli {
 namespace {
 
 constexpr std::size_t kMostCandidates = 6;
-constexpr std::size_t kMostTensors = 5;
 
 using Words = std::vector<std::string>;
 
@@ -17,24 +16,16 @@ Traffic traffic_of(const Candidate& candidate) {
   return total += candidate.afterwards;
 }
 
-template <class TextOf>
-std::string listed(const std::vector<Spec>& specs, std::string_view separator,
-                   const TextOf& text_of) {
-  Words words;
-  for (const Spec& spec : specs) words.push_back(text_of(*spec));
-  if (words.size() > kMostTensors) {
-    words.resize(kMostTensors - 1);
-    words.push_back(fmt::format("and {} more", specs.size() - words.size()));
-  }
-  return fmt::format("{}", fmt::join(words, separator));
-}
-
 std::string layouts_text(const std::vector<Spec>& specs) {
-  return listed(specs, " ", [](const TensorSpec& spec) { return to_string(spec.layout); });
+  Words words;
+  for (const Spec& spec : specs) words.push_back(to_string(spec->layout));
+  return listed(std::move(words), " ");
 }
 
 std::string specs_text(const std::vector<Spec>& specs) {
-  return listed(specs, ", ", [](const TensorSpec& spec) { return to_string(spec); });
+  Words words;
+  for (const Spec& spec : specs) words.push_back(to_string(*spec));
+  return listed(std::move(words), ", ");
 }
 
 std::string name_of(const Candidate& candidate) {
@@ -122,17 +113,20 @@ class PlanText {
   // An op that is one of many and needs no communication gets one line.
   std::string ops_of(const Pass& pass) const {
     std::string text;
+    bool follows_line = false;
     for (const PlannedOp& op : pass.ops) {
       const Candidate& chosen = op.candidates[0];
-      if (pass.ops.size() == 1 || lists_all_ || chosen.communicates()) {
+      const bool is_line = pass.ops.size() > 1 && !lists_all_ && !chosen.communicates();
+      if (!is_line) {
         text += fmt::format(
             "\n{}\n{}", heading(fmt::format("Candidates for {}", op.name), specs_text(op.given)),
             candidates_of(op));
-        if (&op != &pass.ops.back()) text += '\n';
+
       } else {
-        text += fmt::format("{}  {} {} → {}: no communication\n", text.empty() ? "\n" : "", op.name,
+        text += fmt::format("{}  {} {} → {}: no communication\n", follows_line ? "" : "\n", op.name,
                             specs_text(op.given), layouts_text(chosen.outputs));
       }
+      follows_line = is_line;
     }
     return text;
   }

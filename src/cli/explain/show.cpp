@@ -123,7 +123,7 @@ std::string plan_redistribution(const TensorOptions& options, Format format) {
   for (std::size_t step = 0; step < report.steps.size(); ++step) {
     text += fmt::format("  {}. {}", step + 1, wrapped(report.steps[step], 5).substr(5));
   }
-  if (report.steps.empty()) text += "  The tensor has this layout already.\n";
+
   const auto figure = [&](std::string_view name, const std::string& value, std::string_view note) {
     text += fmt::format("  {:<12}{:>10}  {}\n", name, value, styled(note, kDim, format));
   };

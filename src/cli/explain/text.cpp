@@ -52,6 +52,15 @@ std::string axes_text(const Mesh& mesh, const std::vector<int>& axes) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+std::string listed(std::vector<std::string> words, std::string_view separator) {
+  constexpr std::size_t kMost = 6;
+  if (const std::size_t count = words.size(); count > kMost) {
+    words.resize(kMost / 2);
+    words.push_back(fmt::format("and {} more", count - words.size()));
+  }
+  return fmt::format("{}", fmt::join(words, separator));
+}
+
 int width_of(std::string_view text) {
   const auto starts_a_character = [](char byte) { return (byte & 0xC0) != 0x80; };
   return static_cast<int>(std::count_if(text.begin(), text.end(), starts_a_character));

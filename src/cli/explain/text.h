@@ -21,6 +21,9 @@ std::string count_text(std::int64_t count, std::string_view noun);
 // `dp, tp`, or `axis 0` for one that has no name.
 std::string axes_text(const Mesh& mesh, const std::vector<int>& axes);
 
+// The words joined; of a long list, the first few and the number of the rest.
+std::string listed(std::vector<std::string> words, std::string_view separator);
+
 // The columns that UTF-8 text takes on a terminal.
 int width_of(std::string_view text);
 std::string repeated(std::string_view text, int count);

@@ -57,7 +57,7 @@ std::string members_text(const std::vector<Factor::Member>& members, const Words
     if (member.tensor >= std::ssize(names)) continue;
     parts.push_back(fmt::format("{} {}", names[member.tensor], Shard(member.dim)));
   }
-  return fmt::format("{}", fmt::join(parts, ", "));
+  return listed(std::move(parts), ", ");
 }
 
 std::string factor_text(const Factor& factor, const Words& operands, const Words& results) {
@@ -93,7 +93,7 @@ PlannedOp plan_of(const Rule& rule, std::vector<Candidate> candidates) {
       inputs.push_back(fmt::format("{} {}", operands[operand], passage.pending));
     }
     op.rule.emplace_back(fmt::format("keep {}", passage.pending),
-                         fmt::format("{} → {}", fmt::join(inputs, ", "), passage.pending));
+                         fmt::format("{} → {}", listed(inputs, ", "), passage.pending));
   }
   return op;
 }
@@ -125,7 +125,7 @@ class Recorder final : public Observer {
           {0, collective.bytes_received,
            estimate_merge(*summaries.mesh, summaries.axes, summaries.bytes_each).seconds};
     }
-    planned.what = fmt::format("{}", fmt::join(parts, " and "));
+    planned.what = listed(std::move(parts), "; ");
     pass_.collectives.push_back(std::move(planned));
   }
 

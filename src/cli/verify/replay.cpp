@@ -26,7 +26,10 @@ void run_backward(const Case& test, const std::vector<Tensor>& outputs, const Tr
   std::vector<Tensor> roots;
   std::vector<Tensor> seeds;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!test.seeds[i] || !outputs[i].requires_grad()) continue;
+    if (!test.seeds[i]) continue;
+    expect_same_type(fmt::format("seed {}", i), *test.seeds[i],
+                     {outputs[i].shape(), outputs[i].dtype()});
+    if (!outputs[i].requires_grad()) continue;
     const Layout& own = outputs[i].layout();
     const bool is_moved = own.has_mesh() && dice.below(4) == 0;
     const Layout layout =
