@@ -51,7 +51,7 @@ class RowSelector {
     if (end - begin <= std::max(2 * kWidth, 4 * k_)) {
       take_all(begin, end);
     } else {
-      const int64_t segment = std::max(kShortestSegment, k_ * 2 * kBlock);
+      const int64_t segment = std::max(kShortestSegment, k_ * 2 * kStep);
       for (int64_t first = begin; first < end; first += segment) {
         filter(first, std::min(first + segment, end));
       }
@@ -62,8 +62,8 @@ class RowSelector {
 
  private:
   static constexpr int64_t kWidth = kLanes<Key>;
-  static constexpr int64_t kVectorsInBlock = 8;
-  static constexpr int64_t kBlock = kVectorsInBlock * kWidth;
+  static constexpr int64_t kVectorsInStep = 8;
+  static constexpr int64_t kStep = kVectorsInStep * kWidth;
   // It stays in L2 between the passes.
   static constexpr int64_t kShortestSegment = 65536;
   static constexpr Key kLowest = std::numeric_limits<Key>::min();
@@ -81,8 +81,10 @@ class RowSelector {
   }
 
   void filter(int64_t begin, int64_t end) {
-    // A short row has blocks of fewer vectors, so that it still has many more peaks than k.
-    int64_t block = kBlock;
+    // Longer blocks leave fewer peaks to go through, but about k of them are read again.
+    int64_t block = kTile;
+    while (block > kStep && k_ * block * block > 2 * kWidth * (end - begin)) block /= 2;
+    // The floor is close only if there are many more peaks than k.
     while (block > kWidth && (end - begin) * kWidth < 2 * k_ * block) block /= 2;
     const int64_t blocks = find_peaks(begin, end, block);
     if (blocks * kWidth >= k_) floor_ = std::max(floor_, kth_peak(blocks));
@@ -108,16 +110,15 @@ class RowSelector {
     for (int64_t first = begin; first < end; first += kTile) {
       const int64_t count = std::min(kTile, end - first);
       const T* values = reader.view(offset_, first, count, tile_);
-      int64_t i = 0;
-      for (; block == kBlock && i + kBlock <= count; i += kBlock, ++peak) {
-        reader.prefetch(offset_, first + i + kAhead, kBlock);
-        peak->set(reader.template greatest_keys<kVectorsInBlock>(values + i));
-      }
-      for (; i < count; i += block, ++peak) {
+      for (int64_t i = 0; i < count; ++peak) {
+        const int64_t stop = std::min(i + block, count);
         auto greatest = splat(kLowest);
-        for (int64_t j = i; j < std::min(i + block, count); j += kWidth) {
-          greatest = hn::Max(greatest, reader.keys(values + j, count - j));
+        for (; i + kStep <= stop; i += kStep) {
+          reader.prefetch(offset_, first + i + kAhead, kStep);
+          greatest = hn::Max(greatest, reader.template greatest_keys<kVectorsInStep>(values + i));
         }
+        for (; i < stop; i += kWidth)
+          greatest = hn::Max(greatest, reader.keys(values + i, count - i));
         peak->set(greatest);
       }
     }

@@ -52,7 +52,10 @@ class KeyReader {
   HWY_INLINE void prefetch(std::int64_t offset, std::int64_t first, std::int64_t count) const {
     if (stride_ != 1) return;
     const std::byte* run = data_ + (offset + first) * size_of(dtype_);
-    for (std::int64_t i = 0; i < count * size_of(dtype_); i += 64) hwy::Prefetch(run + i);
+    // No dtype is wider than `T`, so this covers the run with a loop that can be unrolled.
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < count; i += 64 / sizeof(T))
+      hwy::Prefetch(run + i * size_of(dtype_));
   }
 
   // Lanes from `count` on get the lowest key.

@@ -1,5 +1,7 @@
 #include "tests/support/layouts.h"
 
+#include "src/dispatch/plan.h"
+
 namespace tessera::test {
 
 void check_layout_is_invisible(Arbitrary& any, const TensorList& inputs,
@@ -18,7 +20,15 @@ void check_layout_is_invisible(Arbitrary& any, const TensorList& inputs,
   }
   CAPTURE(mesh, layouts);
   const TensorList wanted = function(plain);
-  const TensorList got = function(placed);
+  // Small tensors would rarely be split or merged, so the cost model is overruled at times.
+  const TensorList got = [&] {
+    if (any.one_in(2)) return function(placed);
+    const PlanChooser chooser([&](Rule& rule) {
+      const std::vector<Candidate> all = rank_candidates(rule);
+      return all[any.integer(0, static_cast<int>(all.size()) - 1)];
+    });
+    return function(placed);
+  }();
   for (std::size_t i = 0; i < wanted.size(); ++i) CHECK_SAME(got[i], wanted[i], tolerance);
   if (!wanted[0].requires_grad()) return;
 
