@@ -47,12 +47,18 @@ inline i64 abs(i64 x) { return x < 0 ? neg(x) : x; }
 template <class V> V div(V a, V b) { return a / b; }
 template <class V> V max(V a, V b) { return a > b || a != a ? a : b; }
 template <class V> V min(V a, V b) { return a < b || a != a ? a : b; }
-template <class V> V sigmoid(V x) { return 1 / (1 + exp(-x)); }
 // clang-format on
 
 #undef TESSERA_UNARY
 #undef TESSERA_BINARY
 #undef TESSERA_MATH
+
+// The exponential never overflows, so the far negative tail keeps its digits.
+template <class V>
+V sigmoid(V x) {
+  const V small = exp(-abs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+}
 
 inline i64 div(i64 a, i64 b, FaultRecord* fault) {
   if (b == 0) report(fault, FaultRecord::kDivisionByZero);
