@@ -14,14 +14,14 @@ void run_map(const kernels::Map& map) {
   const Shape& shape = map.outputs[0]->shape();
   if (shape.numel() == 0) return;
   Walk walk(map.program, shape, map.outputs, map.feed);
-  const int rank = walk.iteration().rank();
+  const int rank = std::max(walk.iteration().rank(), walk.is_small() ? 4 : 1);
   int64_t items = 1;
   for (int dim = 0; dim < rank; ++dim) {
     walk.push_axis(dim);
     items *= walk.items(dim);
   }
   walk.push(items);
-  const int items_of_thread = walk.width() == 1 && items > kBlockThreads ? 4 : 1;
+  const int items_of_thread = walk.width() == 1 && !walk.is_small() ? 4 : 1;
   const auto members = [&] {
     return fmt::format("static constexpr int kRank = {}, kItems = {};", rank, items_of_thread);
   };
@@ -96,7 +96,7 @@ void run_fold(const kernels::Fold& fold) {
     axes.items *= walk.items(dim);
   }
   for (Axes* axes : {&kept, &reduced}) {
-    if (axes->dims.empty()) axes->dims.push_back(iteration.rank());
+    while (axes->dims.size() < (walk.is_small() ? 2U : 1U)) axes->dims.push_back(iteration.rank());
     for (const int dim : axes->dims) walk.push_axis(dim);
   }
   const bool lanes_are_kept = kept.dims[0] == 0;

@@ -38,7 +38,7 @@ Walk::Walk(const expr::Program& program, const Shape& shape, ArrayList outputs,
     push(bits_of(feed.scalars[scalar.slot], scalar.dtype));
   }
   iteration_.simplify();
-  choose_width();
+  if (!is_small()) choose_width();
   words_[0] = word_of(fault_record());
   words_[1] = iteration_.size(0);
 }

@@ -16,6 +16,9 @@ class Walk {
        const kernels::Feed& feed, const Array* folded = nullptr);
 
   const Iteration& iteration() const { return iteration_; }
+  // So small that launching it takes longer than running it. Such walks give up their lanes and pad
+  // their rank, so that they share one kernel where they would each compile their own.
+  bool is_small() const { return iteration_.count() <= 4 * kBlockThreads; }
   // The lanes of a thread, along the iteration's dimension 0. Addresses have no say in it, so
   // that they do not change the order of a sum.
   int width() const { return width_; }

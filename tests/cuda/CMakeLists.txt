@@ -33,6 +33,8 @@ function(tessera_gpu_test name ranks)
 endfunction()
 
 tessera_gpu_test(kernels 1 $<TARGET_FILE:test_cuda> [kernels])
+file(GLOB cases CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/cases/*.jsonl)
+tessera_gpu_test(cases 2 $<TARGET_FILE:tessera_cli> verify ${cases} --mesh 2 --device cuda)
 foreach(ranks IN ITEMS 1 2 4)
   tessera_gpu_test(job.${ranks} ${ranks} $<TARGET_FILE:test_cuda> [job])
 endforeach()

@@ -116,8 +116,10 @@ TEST_CASE("a map takes any strides", "[kernels]") {
     run(any.normal({1031}, bf16), any.normal({}));
     run(any.normal({}, bf16), any.normal({}));
     run(any.normal({0, 48}, bf16), row);
-    evaluate({&row}, {&row, &row}, {1}, f32, product_plus);
-    outputs.push_back(row);
+    evaluate({&wide}, {&wide, &row}, {}, f32, [](const Exprs& in) -> Exprs {
+      return {in[0] * in[1] + cast(in[0].graph().index(2), f32)};
+    });
+    outputs.push_back(wide);
     return outputs;
   });
 }
@@ -140,6 +142,8 @@ TEST_CASE("a fold reduces any dimensions", "[kernels]") {
                                                            {{2, 20000}, {2, 1}},
                                                            {{3001, 12}, {1, 12}},
                                                            {{5, 1200}, {1, 1200}},
+                                                           {{6, 50, 12}, {1, 50, 1}},
+                                                           {{6, 50, 12}, {6, 1, 12}},
                                                            {{6, 5, 7}, {1, 5, 1}},
                                                            {{6, 5, 7}, {6, 1, 7}},
                                                            {{4, 8}, {4, 8}},
@@ -168,7 +172,7 @@ TEST_CASE("a fold has every combiner, and keeps NaN", "[kernels]") {
         const Array flags = any.of({1, 1, 0, 1, 0, 0}, {3, 2}, boolean);
         run(reals, Reduce::max, bf16);
         run(reals, Reduce::min, bf16);
-        run(any.integers({3, 90}, 1, 9, i8), Reduce::prod, i64);
+        run(any.of(std::vector<double>(1200, 3), {3, 400}, i8), Reduce::prod, i64);
         run(flags, Reduce::all, boolean);
         run(flags, Reduce::any, boolean);
         return outputs;
