@@ -72,7 +72,9 @@ void Backward::rescue_from(const Storage& storage) {
     if (entry.watched.lock().get() != &storage) continue;
     entry.watched.reset();
     Array& local = entry.tensor.impl().local;
-    if (local.storage().get() == &storage) local = clone(local);
+    if (local.storage().get() != &storage) continue;
+    local = clone(local);
+    entry.tensor.impl().cache.reset();
   }
 }
 

@@ -70,7 +70,7 @@ class Execution {
   // A view has to alias its operand. Any other op takes a resolved copy if there is one.
   void plan() {
     for (std::size_t i = 0; i < inputs_.size() && op_.view == nullptr; ++i) {
-      if (!inputs_[i]->resolved.defined() && !inputs_[i]->view) continue;
+      if (!inputs_[i]->cache && !inputs_[i]->view) continue;
       if (const Tensor copy = resolved_copy(call_.operands[i]); copy.defined())
         inputs_[i] = &copy.impl();
     }
@@ -121,11 +121,10 @@ class Execution {
       if (!plan_->routes[i]) continue;
       arrays_[i] = arrived++;
       if (!resolves(i) || op_.view != nullptr) continue;
-      TensorImpl& input = *inputs_[i];
-      input.drop_outdated();
-      if (!input.resolved.defined())
-        input.resolved = make_tensor(plan_->chosen.inputs[i], *arrays_[i], input.lineage);
-      inputs_[i] = &input.resolved.impl();
+      Tensor& copy = inputs_[i]->derived().resolved;
+      if (!copy.defined())
+        copy = make_tensor(plan_->chosen.inputs[i], *arrays_[i], inputs_[i]->lineage);
+      inputs_[i] = &copy.impl();
     }
   }
 

@@ -102,14 +102,15 @@ std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
 
 Tensor resolved_copy(const Tensor& tensor) {
   TensorImpl& impl = current(tensor);
-  impl.drop_outdated();
-  const Tensor* parent = impl.resolved.defined() ? nullptr : pending_parent(impl);
-  if (parent == nullptr) return impl.resolved;
+  if (!impl.spec->layout.pending()) return {};
+  Tensor& copy = impl.derived().resolved;
+  const Tensor* parent = copy.defined() ? nullptr : pending_parent(impl);
+  if (parent == nullptr) return copy;
   if (const Tensor base = resolved_copy(*parent); base.defined()) {
     const Tensor view = impl.view->step.replay(base);
-    if (!view.layout().pending()) impl.resolved = view;
+    if (!view.layout().pending()) copy = view;
   }
-  return impl.resolved;
+  return copy;
 }
 
 bool resolve_base(const Tensor& view) {
@@ -123,8 +124,8 @@ Tensor resolve(const Tensor& tensor) {
   if (!tensor.layout().pending()) return tensor;
   if (!resolved_copy(tensor).defined()) resolve_base(tensor);
   if (!resolved_copy(tensor).defined())
-    tensor.impl().resolved = relayout(tensor, tensor.layout().resolved(), false);
-  return tensor.impl().resolved;
+    tensor.impl().derived().resolved = relayout(tensor, tensor.layout().resolved(), false);
+  return tensor.impl().derived().resolved;
 }
 
 Tensor convert(const Tensor& tensor, DType dtype) {

@@ -44,9 +44,8 @@ Tensor bare_alias(const TensorImpl& tensor) {
   TensorImpl& impl = alias.impl();
   impl.strides = tensor.strides;
   impl.is_rank_local = tensor.is_rank_local;
-  impl.derived_version = tensor.derived_version;
-  impl.resolved = tensor.resolved;
-  impl.content_hash = tensor.content_hash;
+  if (tensor.spec->layout.pending()) tensor.derived();
+  impl.cache = tensor.cache;
   return alias;
 }
 
@@ -58,12 +57,12 @@ Dims strides_of(const Tensor& tensor) { return strides_of(tensor.impl()); }
 
 std::uint64_t content_hash(TensorImpl& tensor) {
   if (this_process.dry_run) return 0;
-  tensor.drop_outdated();
-  if (!tensor.content_hash) {
+  std::optional<std::uint64_t>& hash = tensor.derived().content_hash;
+  if (!hash) {
     const Array host = contiguous(to_device(tensor.local, Device::cpu));
-    tensor.content_hash = hash_bytes({host.data<char>(), static_cast<std::size_t>(host.nbytes())});
+    hash = hash_bytes({host.data<char>(), static_cast<std::size_t>(host.nbytes())});
   }
-  return *tensor.content_hash;
+  return *hash;
 }
 
 std::uint64_t lineage_on(const Mesh& mesh, TensorImpl& tensor) {

@@ -43,16 +43,18 @@ struct TensorImpl {
   // It came from `to_local`, and differs between ranks.
   bool is_rank_local = false;
 
-  // What was worked out from the values at `derived_version`. Any write drops it.
-  std::uint64_t derived_version = 0;
-  Tensor resolved;
-  std::optional<std::uint64_t> content_hash;
+  // What was worked out from the values. Bare aliases share it, and any write drops it.
+  struct Derived {
+    std::uint64_t version = 0;
+    Tensor resolved = {};
+    std::optional<std::uint64_t> content_hash = {};
+  };
+  mutable std::shared_ptr<Derived> cache;
 
-  void drop_outdated() {
-    if (derived_version == version()) return;
-    derived_version = version();
-    resolved = {};
-    content_hash.reset();
+  Derived& derived() const {
+    if (!cache) cache = std::make_shared<Derived>();
+    if (cache->version != version()) *cache = {version()};
+    return *cache;
   }
 
  private:

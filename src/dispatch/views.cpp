@@ -107,8 +107,7 @@ void catch_up(TensorImpl& view) {
     view.local = fresh.impl().local;
     if (takes_history) view.edge = fresh.impl().edge;
   }
-  view.resolved = {};
-  view.content_hash.reset();
+  view.cache.reset();
   view.is_rank_local |= parent.is_rank_local;
   origin.version = origin.source->version;
 }

@@ -57,6 +57,13 @@ TEST_CASE("many readers pay for one resolution, and a write drops it") {
   CHECK_SAME(x, tensor({{7.0F, 4.0F}}));
 }
 
+TEST_CASE("the backward pass shares the resolved copy of a saved result") {
+  const Tensor x = sharded(tensor({1.0F, -7.0F, 3.0F, 7.0F})).requires_grad_();
+  const Tensor loss = vector_norm(x, INFINITY) + 1;
+  CHECK(collectives_of([&] { loss.backward(); }) <= 1);
+  CHECK_SAME(x.grad(), tensor({0.0F, -0.5F, 0.0F, 0.5F}));
+}
+
 TEST_CASE("a write to a pending value acts on the value") {
   const Tensor total = sum(sharded(tensor({1.0F, 2.0F, 3.0F, 4.0F})));
   const Layout layout = total.layout();

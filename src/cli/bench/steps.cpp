@@ -144,7 +144,7 @@ Step op_step(const std::string& op, const Json& args, bool has_backward, const M
     if (!input.layout().pending()) continue;
     // A pending input keeps its resolved copy, which would spare later iterations their work.
     step = [step, input] {
-      input.impl().resolved = {};
+      input.impl().cache.reset();
       step();
     };
   }
