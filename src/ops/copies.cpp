@@ -1,4 +1,5 @@
 // Copies, conversions and overwrites.
+#include <tessera/extend/backward.h>
 #include <tessera/extend/wrapper.h>
 #include <tessera/ops/views.h>
 
@@ -13,10 +14,21 @@ namespace {
 
 expr::Expr input_as_stored(const Terms& in) { return in.raw("input"); }
 
-const Op& kTo = implement_formula("to", input_as_stored, InPlace::no);
-const Op& kClone = implement_formula("clone", input_as_stored, InPlace::no);
-const Op& kRowMajorCopy = implement_formula("row_major_copy", input_as_stored);
-const Op& kCopy = implement_formula("copy", [](const Terms& in) { return in["source"]; });
+// The engine converts gradients itself, and keeps a pending sum pending while it does.
+const Op& implement_copy(std::string_view name) {
+  Implementation implementation = from_formula(input_as_stored);
+  implementation.gradient = [](const Arguments& /*args*/, Backward& node) {
+    node.set(0, node.grad());
+  };
+  implementation.saves_operand = nullptr;
+  implementation.gradient_passes_pending = true;
+  return implement(name, std::move(implementation));
+}
+
+const Op& kTo = implement_copy("to");
+const Op& kClone = implement_copy("clone");
+const Op& kRowMajorCopy = implement_copy("row_major_copy");
+const Op& kCopy = implement("copy", from_formula([](const Terms& in) { return in["source"]; }));
 
 const Op& kContiguous =
     implement("contiguous", {.composite = [](const Call& call) {

@@ -46,13 +46,14 @@ Expr dropped(const Terms& in) {
                in.is("p", 1) ? in["input"] : in["input"] / (1 - in["p"]));
 }
 
-const Op& kUniform = implement_formula("uniform", uniform_value);
-const Op& kNormal = implement_formula("normal", normal_value);
-const Op& kUniformIntegers = implement_formula("uniform_integers", uniform_integer);
-const Op& kSequence = implement_formula("sequence", sequence_value);
+const Op& kUniform = implement("uniform", from_formula(uniform_value));
+const Op& kNormal = implement("normal", from_formula(normal_value));
+const Op& kUniformIntegers = implement("uniform_integers", from_formula(uniform_integer));
+const Op& kSequence = implement("sequence", from_formula(sequence_value));
 const Op& kDropout = implement_formula("dropout", dropped);
-const Op& kDiagonalOnes = implement_formula(
-    "diagonal_ones", [](const Terms& in) { return in.coordinate(-1) == in.coordinate(-2); });
+const Op& kDiagonalOnes =
+    implement("diagonal_ones",
+              from_formula([](const Terms& in) { return in.coordinate(-1) == in.coordinate(-2); }));
 
 // Calls a random op, whose last arguments are the state of the generator, and advances that.
 template <class... Args>

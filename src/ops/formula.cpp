@@ -75,7 +75,9 @@ Derivative derive(const Backward& node, const Formulas& formulas) {
   const int seed_slot = static_cast<int>(inputs.size());
 
   expr::Graph graph;
-  const Expr result = formulas(Terms(graph, node.arguments(), inputs, output.dtype))[0];
+  Terms terms(graph, node.arguments(), inputs, output.dtype);
+  terms.is_for_gradient = true;
+  const Expr result = formulas(terms)[0];
   const Expr seed = graph.load(seed_slot, output.dtype);
   std::vector<int> needed;
   Exprs variables;
@@ -187,8 +189,7 @@ bool Terms::is(std::string_view name, double value) const {
   return args.operand(name) < 0 && args.real(name) == value;
 }
 
-const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&),
-                            InPlace in_place) {
+Implementation from_formula(Expr (*formula)(const Terms&)) {
   const Formulas formulas = [formula](const Terms& terms) { return Exprs{formula(terms)}; };
   Implementation implementation = without_gradient(formulas);
   implementation.gradient = [formulas](const Arguments& args, Backward& node) {
@@ -198,7 +199,12 @@ const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&)
     const std::vector<int>& reads = derivative_for(node, formulas).reads;
     return std::find(reads.begin(), reads.end(), operand) != reads.end();
   };
-  implementation.has_in_place_form = in_place == InPlace::yes;
+  return implementation;
+}
+
+const Op& implement_formula(std::string_view name, Expr (*formula)(const Terms&)) {
+  Implementation implementation = from_formula(formula);
+  implementation.has_in_place_form = true;
   return implement(name, std::move(implementation));
 }
 

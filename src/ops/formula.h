@@ -26,6 +26,8 @@ class Terms {
   DType type() const { return dtype_ == boolean ? i64 : expr::compute_type(dtype_); }
 
   const Arguments& args;
+  // Whether the formula is built for its derivative.
+  bool is_for_gradient = false;
 
  private:
   expr::Expr number(std::string_view name, DType type) const;
@@ -37,11 +39,11 @@ class Terms {
   int rank_ = 0;
 };
 
-// Whether the public header gives the op a form `name_`.
-enum class InPlace : bool { no, yes };
+// The kernel and the gradient of a formula.
+Implementation from_formula(expr::Expr (*formula)(const Terms&));
 
-const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&),
-                            InPlace in_place = InPlace::yes);
+// An op that has a form `name_` too.
+const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&));
 
 // An op with several results, which has no gradient.
 const Op& implement_formulas(std::string_view name, expr::Exprs (*formulas)(const Terms&));

@@ -69,9 +69,9 @@ const Op& kAddcmul = implement_formula("addcmul", [](const Terms& in) {
   return in["input"] + in["value"] * in["tensor1"] * in["tensor2"];
 });
 
-const Op& kWhere = implement_formula(
-    "where", [](const Terms& in) { return where(in.raw("condition"), in["input"], in["other"]); },
-    InPlace::no);
+const Op& kWhere = implement("where", from_formula([](const Terms& in) {
+                               return where(in.raw("condition"), in["input"], in["other"]);
+                             }));
 
 const Op& kMaskedFill = implement_formula(
     "masked_fill", [](const Terms& in) { return where(in.raw("mask"), in["value"], in["input"]); });
