@@ -117,6 +117,8 @@ Collective::Collective(const Group& group, Device device, const Terms& terms)
     return;
   }
   Job& job = job_for(group);
+  if (Observer::current() != nullptr)
+    observed_ = {group.hash, device, std::chrono::steady_clock::now()};
   // A transport's first use of a group is a collective of its own, and comes before this one.
   Transport& transport = job.transport(device);
   transport.open(group);
@@ -136,6 +138,11 @@ Collective::Collective(const Group& group, Device device, const Terms& terms)
         std::make_unique<StagedChannel>(device, group, handshake, transport, job.open_checks);
     channel_ = own_channel_.get();
   }
+}
+
+Collective::~Collective() {
+  if (observed_ && Observer::current() != nullptr && std::uncaught_exceptions() == 0)
+    Observer::current()->on_exchange(*observed_);
 }
 
 void Collective::send(std::span<const int> peers, Array part) {

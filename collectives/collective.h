@@ -53,6 +53,9 @@ struct Terms {
 class Collective {
  public:
   Collective(const Group& group, Device device, const Terms& terms);
+  ~Collective();
+  Collective(const Collective&) = delete;
+  Collective& operator=(const Collective&) = delete;
 
   // Whether a collective whose terms allow it would go through shared memory.
   static bool can_share_memory(const Group& group, Device device);
@@ -75,6 +78,7 @@ class Collective {
   Channel* channel_ = nullptr;
   CommStats uncounted_;
   CommStats& stats_;
+  std::optional<Observer::Exchange> observed_;
 };
 
 // Returns once every member has called it.

@@ -19,14 +19,6 @@
 namespace tessera {
 namespace {
 
-// Whether moving data is what the call is for.
-bool asks_to_move(std::string_view op) {
-  constexpr std::array<std::string_view, 9> kCalls = {
-      "redistribute", "start_redistribute", "distribute", "full_tensor", "to_local",
-      "broadcast",    "all_reduce",         "send",       "receive"};
-  return std::find(kCalls.begin(), kCalls.end(), op) != kCalls.end();
-}
-
 // Adds up this rank's work by op and line of the program.
 class Accounts final : public Observer {
  public:
@@ -35,7 +27,7 @@ class Accounts final : public Observer {
     ++line.traffic.collectives;
     line.traffic.bytes_sent += collective.bytes_sent;
     line.traffic.bytes_received += collective.bytes_received;
-    if (asks_to_move(current_caller().op)) return;
+    if (asks_to_move(current_caller())) return;
     for (const Moved& moved : collective.tensors) {
       const Traffic cost = estimate_redistribution(*moved.from, *moved.to);
       if (cost.collectives == 0) continue;
@@ -124,11 +116,20 @@ std::string report_path() {
 
 }  // namespace
 
+bool asks_to_move(const Caller& caller) {
+  constexpr std::array<std::string_view, 9> kCalls = {
+      "redistribute", "start_redistribute", "distribute", "full_tensor", "to_local",
+      "broadcast",    "all_reduce",         "send",       "receive"};
+  return std::find(kCalls.begin(), kCalls.end(), caller.op) != kCalls.end();
+}
+
+constinit Runner around_programs = [](const std::function<void()>& program) { program(); };
+
 void run_with_report(const std::function<void()>& program) {
   const std::string path = report_path();
-  if (path.empty() && !this_process.dry_run) return program();
+  if (path.empty() && !this_process.dry_run) return around_programs(program);
   Accounts accounts;
-  program();
+  around_programs(program);
   std::FILE* file = path.empty() ? stderr : std::fopen(path.c_str(), "w");
   if (file == nullptr) fail("cannot write the report to '{}': {}", path, std::strerror(errno));
   fmt::print(file, "{}\n", accounts.report());

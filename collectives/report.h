@@ -1,8 +1,17 @@
 #pragma once
 
+#include <tessera/call_site.h>
+
 #include <functional>
 
 namespace tessera {
+
+// Whether moving data is what the call is for.
+bool asks_to_move(const Caller& caller);
+
+// Runs every program. A later layer replaces it while the library loads, to add modes.
+using Runner = void (*)(const std::function<void()>& program);
+extern constinit Runner around_programs;
 
 // Runs `program`. If `TESSERA_REPORT` names a file, rank 0 then writes there, in JSON, what each op
 // and line has cost it; with `{rank}` in the name every rank writes its own. A dry run always

@@ -5,4 +5,5 @@
 #include <tessera/extend/custom_op.h>
 #include <tessera/extend/mode.h>
 #include <tessera/extend/wrapper.h>
+#include <tessera/modes.h>
 #include <tessera/tessera.h>

@@ -13,6 +13,9 @@ class Relay final : public Observer {
   void on_collective(const Collective& collective) override {
     tell([&](Listener& listener) { listener.on_collective(collective); });
   }
+  void on_exchange(const Exchange& exchange) override {
+    tell([&](Listener& listener) { listener.on_exchange(exchange); });
+  }
   void on_kernel(double flops) override {
     tell([&](Listener& listener) { listener.on_kernel(flops); });
   }

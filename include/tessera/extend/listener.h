@@ -2,6 +2,7 @@
 
 #include <tessera/extend/spec.h>
 
+#include <chrono>
 #include <vector>
 
 namespace tessera {
@@ -28,10 +29,19 @@ class Listener {
     Summaries summaries = {};
   };
 
+  /// This rank's part in one meeting of a group of ranks.
+  struct Exchange {
+    std::uint64_t group = 0;  ///< Equal on its members.
+    Device device = Device::cpu;
+    std::chrono::steady_clock::time_point start;
+  };
+
   virtual ~Listener() = default;
 
   /// Once for each collective that `comm_stats` counts. It must not call ops.
   virtual void on_collective(const Collective& /*collective*/) {}
+  /// When the host is done with one. A collective may take several.
+  virtual void on_exchange(const Exchange& /*exchange*/) {}
   /// Before each kernel, with the arithmetic of the rank that has most to do; 0 for an op whose
   /// cost is reading and writing.
   virtual void on_kernel(double /*flops*/) {}

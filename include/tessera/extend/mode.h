@@ -23,7 +23,7 @@ class Mode : public Listener {
 };
 
 /// The places below all users' modes, from the top down. Each holds at most one mode.
-enum class Infrastructure : std::uint8_t { recorder, shadow, nan, flops, comm, profile };
+enum class Infrastructure : std::uint8_t { recorder, shadow, nan, ops, flops, comm, profile };
 
 namespace detail {
 
