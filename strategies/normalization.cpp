@@ -49,7 +49,7 @@ void layer_norm_backward_rule(const Arguments& args, Rule& rule) {
   const TensorSpec& input = rule.input("input");
   const TensorSpec& moments = rule.input("moments");
   const int first = moments.rank() - 1;
-  rule.output(input.shape, input.dtype, 0);
+  rule.output(input.shape, input.dtype, args.operand("grad"));
   for (const char* wanted : {"for_weight", "for_bias"}) {
     if (args.flag(wanted))
       rule.output(Shape(input.shape.begin() + first, input.shape.end()), moments.dtype);

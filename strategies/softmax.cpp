@@ -4,11 +4,12 @@
 namespace tessera {
 namespace {
 
-// The result and every operand have one shape, and rows along `dim`.
+// The result and every operand have one shape, and rows along `dim`. In memory the result
+// follows the last operand: the input, or the gradient, which is likelier to be row-major.
 void declare_rows(Rule& rule, DType dtype, std::int64_t summary_bytes) {
   const Shape& shape = rule.inputs[0]->shape;
   const int along = wrap_dim(rule.args.integer("dim"), shape.rank());
-  rule.output(shape, dtype, 0);
+  rule.output(shape, dtype, static_cast<int>(rule.inputs.size()) - 1);
   for (int dim = 0; dim < shape.rank(); ++dim) {
     Factor& factor = rule.factor(fmt::format("dim {}", dim), shape[dim]).output(0, dim);
     for (int operand = 0; operand < std::ssize(rule.inputs); ++operand) factor.input(operand, dim);

@@ -213,22 +213,27 @@ void normalize_backward_as(const kernels::NormalizeBackward& call, const RowWalk
 }
 
 void normalize(const kernels::Normalize& call) {
-  const RowJob job = {call.rows, call.phase,   call.summary, kernels::Summary::moments,
-                      3,         {call.input}, call.output};
+  const RowJob job = {.rows = call.rows,
+                      .phase = call.phase,
+                      .summary = call.summary,
+                      .kind = kernels::Summary::moments,
+                      .fields = 3,
+                      .inputs = {call.input},
+                      .output = call.output};
   const RowWalk walk(job);
   with_form(walk, [&]<class Form>(Form) { normalize_as<Form>(call, walk); });
 }
 
 void normalize_backward(const kernels::NormalizeBackward& call) {
-  const RowJob job = {call.rows,
-                      call.phase,
-                      call.summary,
-                      kernels::Summary::sums,
-                      2,
-                      {call.input, call.grad},
-                      call.output,
-                      &call.moments,
-                      call.weight_grad || call.bias_grad};
+  const RowJob job = {.rows = call.rows,
+                      .phase = call.phase,
+                      .summary = call.summary,
+                      .kind = kernels::Summary::sums,
+                      .fields = 2,
+                      .inputs = {call.input, call.grad},
+                      .output = call.output,
+                      .given = &call.moments,
+                      .accumulates = call.weight_grad || call.bias_grad};
   const RowWalk walk(job);
   with_form(walk, [&]<class Form>(Form) { normalize_backward_as<Form>(call, walk); });
 }

@@ -20,12 +20,22 @@ constexpr int64_t kBlockElements = 4096;
 constexpr int64_t kLongestRow = 65536;
 constexpr int64_t kStretch = 16384;
 // Across, blocks are wide and shallow, because memory is quick only in long runs.
-constexpr int64_t kBlockElementsAcross = 65536;
+constexpr int64_t kBlockElementsAcross = 32768;
 constexpr int64_t kLongestRowAcross = 128;
 // Up to here, combining the lanes of each row costs more than transposing the block.
 constexpr int64_t kShortRow = 48;
 // Operands this large come from beyond the inner caches.
 constexpr int64_t kDistantBytes = 2 << 20;
+// Lines that lie a multiple of this apart share few sets of a cache, so strips across them are
+// short.
+constexpr int64_t kCollidingBytes = 512;
+constexpr int64_t kLinesAcross = 8;
+// Several rows add to this many sums over rows while those are in L1.
+constexpr int64_t kStripOfColumns = 512;
+constexpr int64_t kRowsSharingColumns = 8;
+// Overlapping gains nothing on rows so short that the processor queues all their stores.
+constexpr int64_t kShortestOverlapped = 512;
+constexpr int64_t kMostOverlapped = 32;
 constexpr int64_t kRowsPerSlab = 64;
 constexpr int64_t kMaxSlabs = 64;
 
@@ -90,6 +100,7 @@ class RowWalk::Worker {
       : walk_(walk), job_(walk.job_), compute_(job_.summary.dtype()), size_(size_of(compute_)) {
     block_.phase = phase;
     block_.is_across = walk.is_across_;
+    block_.overlaps = walk.overlaps_;
     block_.summary = summary_;
     block_.given = given_;
     const int64_t elements = job_.rows.count() * job_.rows.length;
@@ -109,12 +120,13 @@ class RowWalk::Worker {
     block_.length = place.length;
     block_.slab = slab;
     const Patch lead = patch_of(job_.inputs[0], place);
-    block_.is_packed = !is_tile(lead);
+    block_.strip_length = strip_length(lead);
     choose_pitch(lead);
     for (int i = 0; i < 2 && job_.inputs[i].data; ++i) {
       block_.inputs[i] = read(patch_of(job_.inputs[i], place), i == 0 ? kFirst : kSecond);
       if (block_.ahead) ahead_[i] = to_fetch(job_.inputs[i], next);
     }
+    if (block_.overlaps) ahead_[0] = to_fetch(job_.inputs[0], one_row_on(place));
     if (job_.given) read_fields(given_, job_.given->data(), job_.given->size(0), place);
     if (!block_.summarizes()) read_fields(summary_, summary, job_.fields, place);
     const Patch output = patch_of(job_.output, place);
@@ -149,6 +161,20 @@ class RowWalk::Worker {
   void choose_pitch(const Patch& lead) {
     pitch_ = block_.is_across ? whole_vectors(lead.extent.columns) : lead.extent.columns;
     if (block_.is_across && !lead.is_run()) pitch_ |= kWidestVector;
+  }
+
+  int64_t strip_length(const Patch& lead) const {
+    const int64_t line_bytes = lead.block.at(1) - lead.block.data;
+    if (block_.is_across)
+      return is_tile(lead) && line_bytes % kCollidingBytes == 0 ? kLinesAcross : block_.length;
+    return walk_.shares_columns_ && block_.finishes() ? kStripOfColumns : block_.length;
+  }
+
+  Place one_row_on(Place place) const {
+    int64_t& first = walk_.follows_outer_ ? place.outer : place.inner;
+    if (first + place.rows < walk_.neighbours_ || place.rows > 1) ++first;
+    place.rows = std::min(place.rows, walk_.neighbours_ - first);
+    return place;
   }
 
   bool is_tile(const Patch& patch) const {
@@ -189,6 +215,10 @@ class RowWalk::Worker {
     const bool is_direct = is_tile(output);
     block_.streams = is_direct && is_streamed(output);
     block_.output = tile_of(is_direct ? output.block : own_tile(output.extent, kFirst));
+    if (block_.overlaps) {
+      block_.spare = {own_tile({1, block_.length}, kFirst).data, 0};
+      return;
+    }
     const bool needs_spare = block_.streams || walk_.tile_dtype_ != compute_;
     block_.spare = needs_spare ? tile_of(own_tile(output.extent, kFirst)) : block_.output;
   }
@@ -254,21 +284,7 @@ RowWalk::RowWalk(const RowJob& job) : job_(job) {
                           is_dense_bf16(job.inputs[1]) && is_dense_bf16(job.output);
   tile_dtype_ = keeps_bf16 ? bf16 : compute_dtype();
 
-  const int64_t length = std::max<int64_t>(rows.length, 1);
-  const int64_t widest = std::min(whole_vectors(neighbours_), kMaxBlockRows);
-  if (!is_across_) {
-    block_length_ = length <= kLongestRow ? length : kStretch;
-    block_rows_ = std::max<int64_t>(kBlockElements / block_length_, 1);
-  } else if (length <= kLongestRowAcross) {
-    block_length_ = length;
-    block_rows_ = whole_vectors((are_adjacent ? kBlockElementsAcross : kBlockElements) / length);
-  } else {
-    block_length_ = std::min(length, kBlockElementsAcross / widest);
-    block_rows_ = widest;
-  }
-  block_rows_ = std::min(block_rows_, kMaxBlockRows);
-  stretches_ = divide_up(length, block_length_);
-
+  choose_sizes(are_adjacent);
   const int64_t left_over = is_across_ && are_adjacent ? neighbours_ % kWidestVector : 0;
   regular_rows_ = neighbours_ - left_over;
   regular_bands_ = divide_up(regular_rows_, block_rows_);
@@ -277,6 +293,43 @@ RowWalk::RowWalk(const RowJob& job) : job_(job) {
   if (job.accumulates) {
     slabs_ = std::min(bands_, std::clamp<int64_t>(rows.count() / kRowsPerSlab, 1, kMaxSlabs));
   }
+}
+
+void RowWalk::choose_sizes(bool are_adjacent) {
+  const int64_t length = std::max<int64_t>(job_.rows.length, 1);
+  if (!is_across_) {
+    block_length_ = length <= kLongestRow ? length : kStretch;
+    block_rows_ = std::max<int64_t>(kBlockElements / block_length_, 1);
+  } else if (length <= kLongestRowAcross) {
+    block_length_ = length;
+    block_rows_ = whole_vectors((are_adjacent ? kBlockElementsAcross : kBlockElements) / length);
+  } else {
+    block_rows_ = std::min(whole_vectors(neighbours_), kMaxBlockRows);
+    block_length_ = std::min(length, 2 * kBlockElementsAcross / block_rows_);
+  }
+  block_rows_ = std::min(block_rows_, kMaxBlockRows);
+  stretches_ = divide_up(length, block_length_);
+  if (is_across_) return;
+
+  // Strips must end where cache lines do, or streaming stores would fill those in two goes.
+  const int64_t size = size_of(job_.output.dtype);
+  shares_columns_ = job_.accumulates && block_length_ > 4 * kStripOfColumns &&
+                    length * size % kCacheLineBytes == 0;
+  if (shares_columns_) {
+    block_rows_ =
+        std::clamp<int64_t>(2 * kBlockElementsAcross / block_length_, 1, kRowsSharingColumns);
+  }
+
+  const auto is_direct = [&](const RowData& data) {
+    return data.dtype == tile_dtype_ && data.stride == 1;
+  };
+  overlaps_ = job_.may_overlap && job_.phase == Phase::both && stretches_ == 1 &&
+              length >= kShortestOverlapped &&
+              deserves_streaming(job_.rows.count() * length * size) && is_direct(job_.inputs[0]) &&
+              is_direct(job_.output);
+  // A row's result does not depend on its neighbours, so here the threads may have a say.
+  if (overlaps_)
+    block_rows_ = std::clamp<int64_t>(neighbours_ / (4 * thread_count()), 1, kMostOverlapped);
 }
 
 // Bands follow each other as rows are numbered, so that those which share cache lines are close.
@@ -299,14 +352,20 @@ void RowWalk::run_phase(Visitor visitor, Phase phase, const Array& summaries,
   const int64_t grain = grain_for(job_.rows.count() * job_.rows.length / units);
   parallel_for(units, grain, [&](int64_t begin, int64_t end) {
     Worker worker(*this, phase);
-    for (int64_t unit = begin; unit < end; ++unit) {
-      const int64_t stretch = unit / slabs_;
-      const int64_t slab = unit % slabs_;
-      const int64_t last = bands_ * (slab + 1) / slabs_;
-      for (int64_t band = bands_ * slab / slabs_; band < last; ++band) {
-        const Place next = band + 1 < bands_ ? place_of(band + 1, stretch)
-                                             : place_of(0, std::min(stretch + 1, stretches_ - 1));
-        worker.visit(visitor, place_of(band, stretch), next, slab,
+    // What was summarised last may still be in a cache, so finishing starts there.
+    const int64_t step = phase == Phase::finish ? -1 : 1;
+    const auto ordered = [&](int64_t i, int64_t from, int64_t to) {
+      return step > 0 ? i : from + to - 1 - i;
+    };
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t stretch = ordered(i, begin, end) / slabs_;
+      const int64_t slab = ordered(i, begin, end) % slabs_;
+      const int64_t first = bands_ * slab / slabs_, last = bands_ * (slab + 1) / slabs_;
+      for (int64_t j = first; j < last; ++j) {
+        const int64_t band = ordered(j, first, last);
+        const int64_t next =
+            std::clamp<int64_t>(stretch * bands_ + band + step, 0, stretches_ * bands_ - 1);
+        worker.visit(visitor, place_of(band, stretch), place_of(next % bands_, next / bands_), slab,
                      summaries.data() + stretch * stretch_bytes);
       }
     }

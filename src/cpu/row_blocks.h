@@ -38,11 +38,13 @@ struct RowBlock {
 
   kernels::Phase phase = kernels::Phase::both;
   bool is_across = false;
-  bool is_packed = false;  // The first input is a copy.
-  bool streams = false;    // The output deserves streaming stores.
+  bool streams = false;  // The output deserves streaming stores.
+  // See `RowJob::may_overlap`. The rows share one spare, and `ahead` starts at the second.
+  bool overlaps = false;
   std::int64_t rows = 0;
   std::int64_t start = 0;
   std::int64_t length = 0;
+  std::int64_t strip_length = 0;  // A pass takes this much of every row before it goes further.
   std::int64_t slab = 0;
   std::array<Tile, 2> inputs;
   // These may be the same memory as each other and as the first input.
@@ -67,6 +69,8 @@ struct RowJob {
   const Array* given = nullptr;
   // The kernel adds up over rows, so it wants few slabs.
   bool accumulates = false;
+  // The kernel can summarise one row while it streams out another, if its blocks have many.
+  bool may_overlap = false;
 };
 
 class RowWalk {
@@ -98,6 +102,7 @@ class RowWalk {
   struct Place;
   class Worker;
 
+  void choose_sizes(bool are_adjacent);
   void run(Visitor visitor) const;
   void run_phase(Visitor visitor, kernels::Phase phase, const Array& summaries,
                  std::int64_t stretch_bytes) const;
@@ -107,6 +112,8 @@ class RowWalk {
   // The rows of a block are neighbours along `outer`, or else along `inner`.
   bool follows_outer_;
   bool is_across_;
+  bool overlaps_ = false;
+  bool shares_columns_ = false;
   DType tile_dtype_;
   std::int64_t neighbours_;
   std::int64_t block_rows_;

@@ -21,10 +21,11 @@ namespace tessera::cpu::HWY_NAMESPACE {
 
 // How a kernel is built: what it computes in, what its tiles hold, and whether they may lie across.
 // The forms that cannot have far less to work out for each row.
-template <class T, class StoredAs, bool kMayLieAcross>
+template <class T, class StoredAs, bool kIsGeneral>
 struct Form {
   using Value = T;
   using Stored = StoredAs;
+  static constexpr bool kMayLieAcross = kIsGeneral;
   static HWY_INLINE bool is_across(const RowBlock& block) {
     return kMayLieAcross && block.is_across;
   }
@@ -90,10 +91,7 @@ struct Sums {
   Vec<T> second;
 };
 
-// Across, a strip is this many positions deep. The lines of a deeper one would evict each other.
-inline constexpr std::int64_t kStripDepth = 8;
-
-// One row of a block, or, if the block lies across, positions [begin, end) of as many rows as a
+// Positions [begin, end) of one row of a block, or, if the block lies across, of as many rows as a
 // vector has lanes.
 template <class Form>
 class Strip {
@@ -124,10 +122,11 @@ class Strip {
   // These combine the lanes and the strips that belong to one row.
   HWY_INLINE void put_sum(Vec<T> v, T* per_row) const {
     if (is_across_) return store(begin_ == 0 ? v : v + get(per_row), per_row + row_);
-    per_row[row_] = sum_of_lanes(v);
+    per_row[row_] = sum_of_lanes(v) + (begin_ == 0 ? 0 : per_row[row_]);
   }
   HWY_INLINE void put_max(Vec<T> v, T* per_row) const {
-    if (is_across_) return store(begin_ == 0 ? v : hn::Max(v, get(per_row)), per_row + row_);
+    if (begin_ != 0) v = hn::Max(v, get(per_row));
+    if (is_across_) return store(v, per_row + row_);
     per_row[row_] = hn::GetLane(hn::MaxOfLanes(Tag<T>(), v));
   }
 
@@ -173,6 +172,12 @@ class Strip {
         });
   }
 
+  // How many outputs of a strip along a row come before the first that starts a cache line.
+  HWY_INLINE std::int64_t unaligned_outputs() const {
+    const Stored* first = in_tile<Stored>(block_.output).data + begin_;
+    return -reinterpret_cast<std::uintptr_t>(first) % kCacheLineBytes / sizeof(Stored);
+  }
+
   // Writes `value(spot)` to the output at every position.
   template <class Value>
   HWY_INLINE void write(const Value& value) const {
@@ -180,8 +185,9 @@ class Strip {
     const bool streams = block_.streams;
     std::int64_t p = begin_;
     if (streams && !is_across_) {
-      p = -reinterpret_cast<std::uintptr_t>(out.data) / sizeof(Stored) % kLanes<T>;
-      if (p > 0) Part{0, p}.write(value(Part{0, p}), out);
+      const Part head = {p, std::min(unaligned_outputs() % kLanes<T>, end_ - p)};
+      if (head.count > 0) head.write(value(head), out);
+      p += head.count;
     }
     for (std::int64_t stop = begin_; stop < end_;) {
       stop = start_round(stop);
@@ -225,17 +231,14 @@ class Strip {
 // One pass over a block, whose loops also fetch `share` quarters of the next one.
 template <class Form, class Body>
 HWY_INLINE void for_each_strip(const RowBlock& block, int share, const Body& body) {
-  const bool is_across = Form::is_across(block);
-  const std::int64_t rows_each = is_across ? kLanes<typename Form::Value> : 1;
-  // In a tile of its own, a block's lines are spread over the cache.
-  const std::int64_t depth = is_across && !block.is_packed ? kStripDepth : block.length;
+  const std::int64_t rows_each = Form::is_across(block) ? kLanes<typename Form::Value> : 1;
   std::int64_t begin = 0;
   do {
-    const std::int64_t end = std::min(begin + depth, block.length);
+    const std::int64_t end = std::min(begin + block.strip_length, block.length);
     for (std::int64_t row = 0; row < block.rows; row += rows_each)
       body(Strip<Form>(block, row, begin, end, share));
     begin = end;
-  } while (is_across && begin < block.length);
+  } while (begin < block.length);
 }
 
 // Sets each row's entry of `per_row` to `value(spot)`, a vector of rows at a time, and pads it with

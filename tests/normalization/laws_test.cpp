@@ -316,7 +316,42 @@ TEST_CASE("large tensors give the same bits on any number of threads") {
   Inputs want = grad({y}, {x, weight}, {stored.to(f64)});
   want.push_back(y);
   for (std::size_t i = 0; i < want.size(); ++i)
-    CHECK(count_true(le(abs(one[i] - want[i]), 2e-5)) == want[i].numel());
+    CHECK(count_true(le(abs(one[i] - want[i]), 1e-5 * (1 + abs(want[i])))) == want[i].numel());
+}
+
+TEST_CASE("outputs that are streamed equal those that are not") {
+  if (rank() != 0) return;
+  const DType dtype = GENERATE(f32, bf16);
+  const std::int64_t length = GENERATE(100, 2051, 2560);
+  const int dim = GENERATE(0, 1);
+  CAPTURE(dtype, length, dim);
+  const std::int64_t rows = (9 << 20) / (length * size_of(dtype)) / 32 * 32;
+  Arbitrary any(2);
+  const Tensor x = any.normal({rows, length}, dtype), seed = any.normal({rows, length}, dtype);
+  const Tensor weight = any.normal({length}).requires_grad_();
+  // Halves are too small for it.
+  const auto results = [&](int pieces) {
+    std::vector<Inputs> kinds(5);
+    const Inputs inputs = chunk(x, pieces, 1 - dim), seeds = chunk(seed, pieces, 1 - dim);
+    for (int i = 0; i < pieces; ++i) {
+      const Tensor input = inputs[i].detach().requires_grad_();
+      const Tensor y = softmax(input, dim), z = dim == 1 ? layer_norm(input, {length}, weight) : y;
+      const Inputs all = {y, log_softmax(input, dim), z,
+                          grad({softmax(input, dim)}, {input}, {seeds[i]})[0],
+                          grad({z}, {input, weight}, {seeds[i]})[0]};
+      for (std::size_t kind = 0; kind < all.size(); ++kind)
+        kinds[kind].push_back(all[kind].detach());
+    }
+    return kinds;
+  };
+  const std::vector<Inputs> whole = results(1), halves = results(2);
+  for (std::size_t kind = 0; kind < whole.size(); ++kind) {
+    CAPTURE(kind);
+    const Tensor got = whole[kind][0].to(f32), want = cat(halves[kind], 1 - dim).to(f32);
+    const double bound = dtype == f32 ? 1e-5 : 2e-2;
+    const Tensor scale = abs(want) + mean(abs(want));
+    CHECK(sum(le(abs(got - want), scale * bound)).item<std::int64_t>() == want.numel());
+  }
 }
 
 }  // namespace
