@@ -14,8 +14,8 @@ using kernels::RowData;
 using std::int64_t;
 
 constexpr int kMaxFields = 3;
-// Short rows share a block of about this many elements, which stays in L1.
-constexpr int64_t kBlockElements = 4096;
+// Short rows share a block of about this size, which stays in L1.
+constexpr int64_t kBlockBytes = 16384;
 // The longest rows that stay in L2 between passes, and the stretches that longer ones are cut to.
 constexpr int64_t kLongestRow = 65536;
 constexpr int64_t kStretch = 16384;
@@ -299,10 +299,11 @@ void RowWalk::choose_sizes(bool are_adjacent) {
   const int64_t length = std::max<int64_t>(job_.rows.length, 1);
   if (!is_across_) {
     block_length_ = length <= kLongestRow ? length : kStretch;
-    block_rows_ = std::max<int64_t>(kBlockElements / block_length_, 1);
+    block_rows_ = std::max<int64_t>(kBlockBytes / (block_length_ * size_of(tile_dtype_)), 1);
   } else if (length <= kLongestRowAcross) {
     block_length_ = length;
-    block_rows_ = whole_vectors((are_adjacent ? kBlockElementsAcross : kBlockElements) / length);
+    block_rows_ = whole_vectors(
+        (are_adjacent ? kBlockElementsAcross : kBlockBytes / size_of(tile_dtype_)) / length);
   } else {
     block_rows_ = std::min(whole_vectors(neighbours_), kMaxBlockRows);
     block_length_ = std::min(length, 2 * kBlockElementsAcross / block_rows_);
