@@ -26,7 +26,7 @@ function refuse(reason) {
   header = pieces[2]
   from = folder_of(FILENAME)
   to = folder_of(header)
-  if (from == "include" || from == "examples") {
+  if (from == "include" || from == "examples" || from == "bench") {
     if (to in layer) refuse("it may use only public headers")
     if (from == "include" && FILENAME !~ /\/(mpi|cuda)\.h$/ && (header ~ backend || to == "spdlog"))
       refuse("public headers show nothing of MPI, CUDA or spdlog")

@@ -2,12 +2,14 @@
 #include <tessera/factories.h>
 #include <tessera/modes.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
 
 #include "src/layout/hash.h"
 #include "src/layout/json.h"
+#include "strategies/topology.h"
 
 namespace tessera {
 namespace {
@@ -74,6 +76,10 @@ class TraceFile {
   const char* separator_ = "\n";
 };
 
+std::int64_t nanoseconds_of(std::chrono::steady_clock::time_point time) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
 std::vector<std::string_view> lines_of(const std::vector<char>& text) {
   std::vector<std::string_view> lines;
   for (std::string_view rest(text.data(), text.size()); !rest.empty();
@@ -92,14 +98,11 @@ Profiler::Profiler() {
 }
 
 void Profiler::add(Clock::time_point start, std::string_view name, std::uint64_t meeting) {
-  const auto since_origin = [&](Clock::time_point time) {
-    return std::chrono::nanoseconds(time - origin_).count();
-  };
-  const std::int64_t end = since_origin(Clock::now());
+  const std::int64_t end = nanoseconds_of(Clock::now());
   if (spans_.size() == kMostSpans) return;
   const std::string label = fmt::format(R"("name":{},"args":{{"call":{}}})",
                                         Json(std::string(name)), Json(to_string(current_caller())));
-  spans_.push_back({since_origin(start), end,
+  spans_.push_back({nanoseconds_of(start), end,
                     labels_.try_emplace(label, labels_.size()).first->second, meeting});
 }
 
@@ -122,13 +125,22 @@ void Profiler::write(const std::string& path) const {
   for (const auto& [label, index] : labels_) in_order[index] = label;
   std::string text;
   for (const std::string_view label : in_order) (text += label) += '\n';
-  const auto spans = gather_on_first<Span>(spans_);
+  auto spans = gather_on_first<Span>(spans_);
+  const auto origins = gather_on_first<std::int64_t>(std::array{nanoseconds_of(origin_)});
   const auto texts = gather_on_first<char>(text);
   if (rank() != 0) return;
 
+  // The ranks of a host share a clock, which is closer than any barrier could set theirs.
+  std::map<int, std::int64_t> host_origins;
+  for (int pid = 0; pid < world_size(); ++pid) {
+    std::int64_t& origin = host_origins.try_emplace(host_of(pid), origins[pid][0]).first->second;
+    origin = std::min(origin, origins[pid][0]);
+  }
   std::map<std::uint64_t, std::int64_t> last_arrival;
-  for (const std::vector<Span>& of_rank : spans) {
-    for (const Span& span : of_rank) {
+  for (int pid = 0; pid < world_size(); ++pid) {
+    for (Span& span : spans[pid]) {
+      span.start -= host_origins[host_of(pid)];
+      span.end -= host_origins[host_of(pid)];
       if (span.meeting != 0)
         last_arrival[span.meeting] = std::max(last_arrival[span.meeting], span.start);
     }
