@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "src/array/backend.h"
@@ -32,6 +34,18 @@ struct SizeClass {
 
   std::size_t index;
   std::int64_t bytes;
+};
+
+// It is held for a few instructions on every op, where a mutex would cost a tenth of a small one.
+class SpinLock {
+ public:
+  void lock() {
+    while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> is_held_ = false;
 };
 
 // Keeps freed blocks for reuse, newest first, so that a steady loop asks the system for nothing.
@@ -107,7 +121,7 @@ class CachingAllocator {
   }
 
   Device device_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::array<Bin, kClassCount> bins_;
   MemoryStats stats_;
   std::int64_t most_needed_ = 0;
