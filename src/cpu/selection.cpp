@@ -210,6 +210,7 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
   // Rows that lie apart are read again for each position, so fewer are taken at a time.
   const int64_t strip = std::min(rows.stride(0, 0) > step ? kTile / 8 : kTile,
                                  (kListsInCache / k + kWidth - 1) / kWidth * kWidth);
+  const auto every_lane = hn::FirstN(Tag<Key>(), kWidth);
   std::vector<Place<Key>> places(k * ((std::min(strip, end - begin) + kWidth - 1) / kWidth));
   alignas(64) T tile[kTile];
 
@@ -224,7 +225,7 @@ void select_across(const Selection& selection, const Iteration& rows, int64_t be
       Place<Key>* lists = places.data();
       for (int64_t j = 0; j < count; j += kWidth, lists += k) {
         const auto key = reader.keys(values + j, count - j);
-        const auto enters = i < k ? key == key : key > lists[last].keys.get();
+        const auto enters = i < k ? every_lane : key > lists[last].keys.get();
         if (k == 1 || !hn::AllFalse(Tag<Key>(), enters)) insert(lists, last, enters, key, position);
       }
     }
