@@ -10,16 +10,21 @@
 namespace tessera {
 namespace {
 
-// Insertions, deletions and replacements that turn one word into the other, ignoring case.
+bool same_letter(unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); }
+
+// Insertions, deletions, replacements and swaps of neighbours that turn one word into the other.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const unsigned char letter : a) {
-    std::size_t diagonal = row[0]++;
+  std::vector<std::size_t> last = row;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const std::vector<std::size_t> before_last = std::exchange(last, row);
+    row[0] = i + 1;
     for (std::size_t j = 0; j < b.size(); ++j) {
-      const bool differs = std::tolower(letter) != std::tolower(static_cast<unsigned char>(b[j]));
-      const std::size_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + differs});
-      diagonal = std::exchange(row[j + 1], best);
+      row[j + 1] = std::min({row[j] + 1, last[j + 1] + 1, last[j] + !same_letter(a[i], b[j])});
+      if (i > 0 && j > 0 && same_letter(a[i], b[j - 1]) && same_letter(a[i - 1], b[j])) {
+        row[j + 1] = std::min(row[j + 1], before_last[j - 1] + 1);
+      }
     }
   }
   return row.back();

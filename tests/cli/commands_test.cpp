@@ -79,7 +79,7 @@ TEST_CASE("a mistake is answered with its place and the nearest valid word") {
       {"pln softmax", "did you mean 'plan'"},
       {"show 'f32[4]' --mehs 2", "did you mean '--mesh'"},
       {"show 'f32[4]'", "--mesh is required"},
-      {"show 'f33[4]' --mesh 2", "did you mean 'f32'"},
+      {"show 'bf61[4]' --mesh 2", "did you mean 'bf16'"},
       {"show 'f32[4]:S0,Q' --mesh 2x2", "f32[4]:S0,Q\n            ^"},
       {"show 'f32[4]' --mesh 2 --svg /", "cannot open '/'"},
       {"ops sofmax", "did you mean 'softmax'"},

@@ -120,11 +120,11 @@ std::string portrait(const Declaration& op, Format format) {
             : parameter.is_list        ? " TENSOR..."
                                        : " TENSOR";
   }
-  const auto section = [&](std::string_view title, std::string_view body) {
-    return styled(title, kBold, format) + '\n' + wrapped(body, 2);
+  const auto section = [&](std::string_view title, std::string_view body, int hanging = 0) {
+    return styled(title, kBold, format) + '\n' + wrapped(body, 2, hanging);
   };
   return section(fmt::format("{} ({}; {})", op.schema.name, op.family, nature_of(op)),
-                 fmt::format("{}", fmt::join(find_op(op.schema.name).forms(), "\n"))) +
+                 fmt::format("{}", fmt::join(find_op(op.schema.name).forms(), "\n")), 4) +
          '\n' +
          section("Under sharding", op.sharding.empty() ? "Only other ops call it." : op.sharding) +
          '\n' + section("For the rule and the candidates of one call", call + " --mesh MESH");

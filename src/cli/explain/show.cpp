@@ -121,7 +121,7 @@ std::string plan_redistribution(const TensorOptions& options, Format format) {
                         specs[1]->layout, target);
   std::string text = styled(title, kBold, format) + "\n\n";
   for (std::size_t step = 0; step < report.steps.size(); ++step) {
-    text += fmt::format("  {}. {}", step + 1, wrapped(report.steps[step], 5).substr(5));
+    text += wrapped(fmt::format("{}. {}", step + 1, report.steps[step]), 2, 3);
   }
 
   const auto figure = [&](std::string_view name, const std::string& value, std::string_view note) {

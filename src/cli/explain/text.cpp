@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace tessera::cli {
 namespace {
@@ -77,17 +78,21 @@ std::string centred(std::string_view text, int width) {
   return repeated(" ", spare / 2) + std::string(text) + repeated(" ", spare - spare / 2);
 }
 
-std::string wrapped(std::string_view text, int indent) {
+std::string wrapped(std::string_view text, int indent, int hanging) {
   std::string result;
-  std::string line;
-  for (const std::string_view word : split_at(text, ' ')) {
-    if (!line.empty() && indent + width_of(line) + 1 + width_of(word) > kPageWidth) {
-      result += repeated(" ", indent) + std::exchange(line, "") + '\n';
+  for (const std::string_view paragraph : split_at(text, '\n')) {
+    std::string line = repeated(" ", indent);
+    std::string_view separator;
+    for (const std::string_view word : split_at(paragraph, ' ')) {
+      if (!separator.empty() && width_of(line) + 1 + width_of(word) > kPageWidth) {
+        result += std::exchange(line, repeated(" ", indent + hanging)) + '\n';
+        separator = "";
+      }
+      line.append(std::exchange(separator, " ")).append(word);
     }
-    if (!line.empty()) line += ' ';
-    line += word;
+    result += line + '\n';
   }
-  return result + repeated(" ", indent) + line + '\n';
+  return result;
 }
 
 std::string styled(std::string_view text, std::string_view style, Format format) {

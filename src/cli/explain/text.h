@@ -28,8 +28,8 @@ std::string listed(std::vector<std::string> words, std::string_view separator);
 int width_of(std::string_view text);
 std::string repeated(std::string_view text, int count);
 std::string centred(std::string_view text, int width);
-// Lines that fit the page, each indented and ended.
-std::string wrapped(std::string_view text, int indent = 0);
+// Lines that fit the page, each indented and ended. Those that continue one get `hanging` more.
+std::string wrapped(std::string_view text, int indent = 0, int hanging = 0);
 
 // A terminal's codes for `Format::colour`; other formats leave text as it is.
 inline constexpr std::string_view kBold = "1", kDim = "2", kGreen = "1;32", kYellow = "1;33";

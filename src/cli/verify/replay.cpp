@@ -177,6 +177,7 @@ Candidate CandidateRounds::choose(const Rule& rule) {
   const std::vector<Candidate>& candidates = candidates_of(rule);
   most_candidates_ = std::max(most_candidates_, candidates.size());
   const Candidate& chosen = candidates[round_ % candidates.size()];
+  if (chosen.choices.empty()) return chosen;
   forced_.push_back(
       fmt::format("{}: {}", rule.args.schema().name, fmt::join(chosen.choices, ", ")));
   return chosen;

@@ -5,6 +5,7 @@
 
 #include "src/array/backend.h"
 #include "src/cli/commands.h"
+#include "src/cli/explain/text.h"
 #include "src/cli/job.h"
 #include "src/cli/verify/replay.h"
 
@@ -75,7 +76,7 @@ class Verifier {
   }
 
   std::string summary() const {
-    return fmt::format("{} runs on mesh {} ({})", runs_, mesh_, mesh_.device());
+    return fmt::format("{} on mesh {} ({})", count_text(runs_, "run"), mesh_, mesh_.device());
   }
 
  private:
