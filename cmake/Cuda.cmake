@@ -3,6 +3,9 @@ set_property(CACHE TESSERA_CUDA PROPERTY STRINGS AUTO ON OFF)
 
 set(TESSERA_HAS_CUDA OFF)
 if(TESSERA_CUDA)
+  # CMake 3.25.1 marks nvToolsExt as deprecated for projects that require 3.25, and fails if the
+  # toolkit has dropped that library, as CUDA 13 has.
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   # 12.8 is the first runtime that loads compiled kernels without the driver's own library.
   find_package(CUDAToolkit 12.8 QUIET)
   if(CUDAToolkit_FOUND)
