@@ -12,7 +12,9 @@ double nanoseconds_per_add(const ts::Tensor& x) {
   constexpr int kCalls = 20000;
   const auto start = std::chrono::steady_clock::now();
   for (int call = 0; call < kCalls; ++call) ts::add(x, x);
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / kCalls;
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start)
+             .count() /
+         kCalls;
 }
 
 double median(std::vector<double> samples) {
@@ -33,6 +35,7 @@ int main(int argc, char** argv) {
       const ts::ModeScope scope(pass_through);
       with.push_back(nanoseconds_per_add(x));
     }
-    ts::println("add of f32[16,8]:S0: {:.0f} ns, and {:.0f} ns under a pass-through mode", median(without), median(with));
+    ts::println("add of f32[16,8]:S0: {:.0f} ns, and {:.0f} ns under a pass-through mode",
+                median(without), median(with));
   });
 }

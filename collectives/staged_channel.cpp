@@ -72,6 +72,7 @@ StagedChannel::StagedChannel(Device device, const Group& group, const Handshake&
 
 StagedChannel::~StagedChannel() {
   // A round that failed may still be read or written, so its memory is never used again.
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): without these few bytes nothing can go on.
   static auto& abandoned = *new std::vector<Direction>;
   if (!flight_) return;
   abandoned.push_back(std::move(out_));
