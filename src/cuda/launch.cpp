@@ -31,6 +31,7 @@ struct Source {
 
 std::string entry_name(std::string_view function) { return fmt::format("tessera_{}", function); }
 
+// Without the 1 in its bounds, the assembler spills registers to fit one more block on a core.
 std::string write_kernel(const Source& source, std::string_view function, int threads) {
   const std::string instance = source.parameters.empty()
                                    ? std::string(function)
@@ -39,7 +40,7 @@ std::string write_kernel(const Source& source, std::string_view function, int th
 namespace tessera::cuda {{
 {1}
 using Args = decltype(argument_of(&{2}));
-extern "C" __global__ void __launch_bounds__({3}) {4}(const __grid_constant__ Args args) {{
+extern "C" __global__ void __launch_bounds__({3}, 1) {4}(const __grid_constant__ Args args) {{
   {2}(args);
 }}
 }}

@@ -3,7 +3,7 @@
 #define __grid_constant__
 #define __noinline__
 #define __shared__ static
-#define __launch_bounds__(threads)     \
+#define __launch_bounds__(threads, blocks) \
   declares_nothing();                  \
   extern "C" const unsigned simulator_most_threads = threads; \
   extern "C" void

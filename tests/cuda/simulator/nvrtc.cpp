@@ -14,10 +14,9 @@
 
 #include "tests/cuda/simulator/device.h"
 
-// Each kernel is compiled twice: by the real NVRTC, which must accept it without a warning and,
-// unless it computes in f64, without a spilled register; and for the host. The "machine code" is
-// the path of the host's library. Those libraries are kept, under a hash of their source, for other
-// ranks and later runs.
+// Each kernel is compiled twice: by the real NVRTC, which must accept it without a warning or a
+// spilled register, and for the host. The "machine code" is the path of the host's library. Those
+// libraries are kept, under a hash of their source, for other ranks and later runs.
 struct _nvrtcProgram {
   std::string source;
   std::vector<const char*> header_paths, header_texts;
@@ -38,9 +37,7 @@ Function real(Function /*own*/, const char* name) {
 #define REAL(function) real(&function, #function)
 
 bool compiles_for_gpu(_nvrtcProgram& own, std::vector<const char*> options) {
-  options.push_back("--no-cache");
-  if (own.source.find("f64") == std::string::npos)
-    options.push_back("--ptxas-options=--warn-on-spills");
+  options.insert(options.end(), {"--ptxas-options=--warn-on-spills", "--no-cache"});
   nvrtcProgram program = nullptr;
   REAL(nvrtcCreateProgram)
   (&program, own.source.c_str(), "kernel.cu", static_cast<int>(own.header_paths.size()),
