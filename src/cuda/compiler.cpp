@@ -54,7 +54,10 @@ std::vector<char> compile(const std::string& source, int architecture) {
       &program, NVRTC(nvrtcDestroyProgram));
 
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
-  const char* options[] = {target.c_str(), "--std=c++20", "--device-as-default-execution-space"};
+  // Multiplies and adds stay apart, as on the CPU, so that all the kernels made from one expression
+  // give the same bits. They are bound by memory, and lose little.
+  const char* options[] = {target.c_str(), "--std=c++20", "--fmad=false",
+                           "--device-as-default-execution-space"};
   if (NVRTC(nvrtcCompileProgram)(program, std::size(options), options) != NVRTC_SUCCESS) {
     fail("NVRTC cannot compile this kernel for sm_{}:\n{}\n{}", architecture, source,
          log_of(program));

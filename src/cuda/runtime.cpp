@@ -86,10 +86,9 @@ class GpuBackend final : public Backend {
     check(status, "allocating memory");
     return block;
   }
-  // This runs in destructors. A failure of the GPU persists, and the next call reports it.
   void release(void* block, std::size_t /*bytes*/) override {
-    cudaStreamSynchronize(stream());
-    cudaFree(block);
+    synchronize();
+    check(cudaFree(block), "freeing memory");
   }
 
   // The runtime stages pageable memory before it returns, but reads pinned memory later.

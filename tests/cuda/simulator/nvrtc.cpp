@@ -96,6 +96,7 @@ bool compiles_for_host(const fs::path& source, const fs::path& library) {
                            "-std=c++20",
                            "-O1",
                            "-pipe",
+                           "-ffp-contract=off",
                            "-fPIC",
                            "-shared",
                            "-nostdlib",
