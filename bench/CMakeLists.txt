@@ -1,3 +1,11 @@
 add_executable(mode_overhead mode_overhead.cpp)
 target_link_libraries(mode_overhead PRIVATE tessera::tessera)
 tessera_warnings(mode_overhead)
+
+find_package(MPI REQUIRED COMPONENTS C)
+
+# Built only when asked for by name.
+add_executable(bench_bare_mpi EXCLUDE_FROM_ALL bare_mpi.cpp)
+target_link_libraries(bench_bare_mpi PRIVATE tessera::tessera MPI::MPI_C)
+target_compile_definitions(bench_bare_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+tessera_warnings(bench_bare_mpi)
