@@ -109,22 +109,25 @@ void Job::settle() {
   read_timeout(watch);
   settle_alone();
   const std::uint64_t gpu = is_available(Device::cuda) ? gpu_transport->gpu_id() : 0;
-  const std::int64_t facts[] = {first_of_host_, static_cast<std::int64_t>(gpu),
-                                static_cast<std::int64_t>(topology().hash())};
-  std::vector<std::int64_t> all(3 * this_process.world_size);
-  check_mpi(MPI_Allgather(facts, 3, MPI_INT64_T, all.data(), 3, MPI_INT64_T, communicator));
+  const Facts own = {first_of_host_, gpu, topology().hash()};
+  facts_.assign(this_process.world_size, own);
+  // Watched, since a rank may have failed above.
+  MPI_Request gathering = MPI_REQUEST_NULL;
+  check_mpi(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, facts_.data(), sizeof(Facts),
+                           MPI_BYTE, communicator, &gathering));
+  wait_until([&] { return has_ended(gathering); }, "the other ranks to start");
 
   std::vector<int> hosts;
-  std::set<std::pair<int, std::int64_t>> taken_gpus;
+  std::set<std::pair<int, std::uint64_t>> taken_gpus;
   bool shares_gpus = false;
   for (int rank = 0; rank < this_process.world_size; ++rank) {
-    hosts.push_back(static_cast<int>(all[3 * rank]));
-    if (all[3 * rank + 1] == 0) {
+    hosts.push_back(static_cast<int>(facts_[rank].first_of_host));
+    if (facts_[rank].gpu == 0) {
       this_process.default_device = Device::cpu;
-    } else if (!taken_gpus.emplace(hosts.back(), all[3 * rank + 1]).second) {
+    } else if (!taken_gpus.emplace(hosts.back(), facts_[rank].gpu).second) {
       shares_gpus = true;
     }
-    require(all[3 * rank + 2] == all[2],
+    require(facts_[rank].topology == facts_[0].topology,
             "ranks 0 and {} have different topologies, and so would choose different plans: give "
             "every rank the same TESSERA_TOPOLOGY, as with `mpirun -x TESSERA_TOPOLOGY`",
             rank);

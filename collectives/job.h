@@ -37,11 +37,19 @@ class Job {
   std::unique_ptr<SharedChannel> shared;  // Null where ranks cannot share memory.
 
  private:
+  // What a rank tells all others at the start.
+  struct Facts {
+    std::int64_t first_of_host;
+    std::uint64_t gpu;
+    std::uint64_t topology;
+  };
+
   explicit Job(MPI_Comm own);
   void find_neighbours();
 
   static constinit Job* current_;
   int first_of_host_ = 0;
+  std::vector<Facts> facts_;
   bool has_used_gpu_ = false;
 };
 

@@ -16,4 +16,10 @@ inline void check_mpi(int status) {
   fail("an MPI call failed: {}", std::string(text, length));
 }
 
+inline bool has_ended(MPI_Request& request) {
+  int ended = 0;
+  check_mpi(MPI_Test(&request, &ended, MPI_STATUS_IGNORE));
+  return ended != 0;
+}
+
 }  // namespace tessera::comm

@@ -8,12 +8,6 @@ namespace {
 // MPI counts in `int`.
 constexpr std::int64_t kLongestMessage = std::int64_t{1} << 30;
 
-bool has_ended(MPI_Request& request) {
-  int ended = 0;
-  check_mpi(MPI_Test(&request, &ended, MPI_STATUS_IGNORE));
-  return ended != 0;
-}
-
 }  // namespace
 
 MpiFlight::~MpiFlight() {

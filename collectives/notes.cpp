@@ -2,20 +2,9 @@
 
 #include <sched.h>
 
-#include <cstring>
-
 #include "src/layout/process.h"
 
 namespace tessera::comm {
-namespace {
-
-bool is_done(MPI_Request& request) {
-  int done = 0;
-  check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
-  return done != 0;
-}
-
-}  // namespace
 
 Note& Note::put(std::uint64_t number) {
   bytes.append(reinterpret_cast<const char*>(&number), sizeof(number));
@@ -55,7 +44,7 @@ void NotePost::send_to_all(const Note& note) {
 }
 
 std::optional<Note> NotePost::poll() {
-  while (!outgoing_.empty() && is_done(outgoing_.front().request)) outgoing_.pop_front();
+  while (!outgoing_.empty() && has_ended(outgoing_.front().request)) outgoing_.pop_front();
   int has_arrived = 0;
   MPI_Status status;
   check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator_, &has_arrived, &status));
@@ -75,7 +64,7 @@ void NotePost::close() {
   while (!outgoing_.empty()) discard();
   MPI_Request all_delivered = MPI_REQUEST_NULL;
   check_mpi(MPI_Ibarrier(communicator_, &all_delivered));
-  while (!is_done(all_delivered)) discard();
+  while (!has_ended(all_delivered)) discard();
   check_mpi(MPI_Comm_free(&communicator_));
 }
 

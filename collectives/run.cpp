@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <tessera/mpi.h>
 #include <tessera/run.h>
 #include <unistd.h>
@@ -18,7 +19,7 @@ namespace {
 using comm::Job;
 
 // How long a rank that has failed leaves it to another to end the job.
-constexpr unsigned kDeferSeconds = 3;
+constexpr unsigned kDeferSeconds = 10;
 
 constinit bool is_guest = false;
 volatile std::sig_atomic_t has_had_sigterm = 0;
@@ -44,8 +45,18 @@ int report(const std::optional<std::string>& failure) {
   if (Job* job = Job::current()) failure_of([&] { speaks = job->claim_last_word(); });
   if (!speaks) sleep(kDeferSeconds);
   report(failure);
+  // Open MPI 4 would bury the message under a banner. Setting this from the start would also hide
+  // what it says of its own failures.
+  if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet"))
+    *static_cast<bool*>(is_quiet) = true;
   MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
+}
+
+// A guest may not end the job, so it makes the other ranks throw where they wait.
+void leave(Job& job, const std::string& reason) {
+  failure_of([&] { job.watch.condemn(reason); });
+  job.abandon();
 }
 
 int run_alone(const std::function<void()>& program) {
@@ -89,8 +100,8 @@ MpiGuest::MpiGuest(MPI_Comm communicator) : exceptions_(std::uncaught_exceptions
   Job& job = Job::start(communicator);
   try {
     job.settle();
-  } catch (...) {
-    job.abandon();
+  } catch (const std::exception& error) {
+    leave(job, fmt::format("rank {} could not start: {}", rank(), error.what()));
     throw;
   }
   is_guest = true;
@@ -100,16 +111,13 @@ MpiGuest::~MpiGuest() noexcept(false) {
   is_guest = false;
   Job& job = *Job::current();
   if (std::uncaught_exceptions() > exceptions_) {
-    failure_of([&] {
-      job.watch.condemn(fmt::format("rank {} has left the job with an exception", rank()));
-    });
-    job.abandon();
+    leave(job, fmt::format("rank {} has left the job with an exception", rank()));
     return;
   }
   try {
     job.finish();
-  } catch (...) {
-    job.abandon();
+  } catch (const std::exception& error) {
+    leave(job, error.what());
     throw;
   }
 }

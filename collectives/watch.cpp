@@ -87,7 +87,7 @@ void Watch::read(Note& note, Wait& wait) {
       verdict_ = note.take_text();
       return check_health();
     case Note::ending:
-      lowest_ending_ = lowest_ending_ < 0 ? note.sender : std::min(lowest_ending_, note.sender);
+      lowest_ending_ = std::min(lowest_ending_, note.sender);
   }
 }
 
@@ -222,8 +222,7 @@ void Watch::give_up(const std::string& verdict) {
 bool Watch::claim_last_word() {
   const auto listen = [&] {
     while (const std::optional<Note> note = post_.poll()) {
-      if (note->kind != Note::ending) continue;
-      lowest_ending_ = lowest_ending_ < 0 ? note->sender : std::min(lowest_ending_, note->sender);
+      if (note->kind == Note::ending) lowest_ending_ = std::min(lowest_ending_, note->sender);
     }
   };
   // MPI may need several polls to take in a message that has already arrived.
@@ -232,10 +231,10 @@ bool Watch::claim_last_word() {
     listen();
   };
   listen_for(kSleepAfter);
-  if (lowest_ending_ >= 0) return false;
+  if (lowest_ending_ != kNobody) return false;
   post_.send_to_all({Note::ending});
   listen_for(kLastWordSeconds);
-  return lowest_ending_ < 0 || lowest_ending_ > this_process.rank;
+  return lowest_ending_ > this_process.rank;
 }
 
 std::string Watch::describe(std::uint64_t entry) const {

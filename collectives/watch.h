@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
 #include <string>
 #include <vector>
@@ -47,6 +48,8 @@ class Watch {
   double timeout_seconds = 600;
 
  private:
+  static constexpr int kNobody = std::numeric_limits<int>::max();
+
   // The wait in progress.
   struct Wait {
     const Awaited& awaited;
@@ -74,7 +77,7 @@ class Watch {
   const Ledger& ledger_;
   std::uint64_t waits_ = 0;
   std::string verdict_;
-  int lowest_ending_ = -1;  // Of the ranks that have said that they will end the job.
+  int lowest_ending_ = kNobody;  // Of the ranks that have said that they will end the job.
 };
 
 }  // namespace tessera::comm

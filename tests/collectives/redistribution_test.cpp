@@ -121,6 +121,7 @@ TEST_CASE("a transfer of many rounds keeps its values within bounded staging") {
   check_value(moved, whole);
 }
 
+// It needs 5 GB, so it runs only when asked for:  scripts/launch 2 test_collectives [large]
 TEST_CASE("a tensor of over 2 GiB arrives whole", "[.large]") {
   if (world_size() != 2) return;
   const RanksPerHost hosts(GENERATE(0, 1));

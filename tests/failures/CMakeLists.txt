@@ -1,0 +1,8 @@
+find_package(MPI REQUIRED COMPONENTS C)
+
+# The program launches itself as jobs that go wrong, and reads what they print.
+tessera_test_program(tessera_catch tessera MPI::MPI_C)
+target_compile_definitions(test_failures PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
+  TESSERA_LAUNCH="${PROJECT_SOURCE_DIR}/scripts/launch" TESSERA_SELF="$<TARGET_FILE:test_failures>")
+add_test(NAME test_failures COMMAND test_failures)
+set_tests_properties(test_failures PROPERTIES TIMEOUT 600)
