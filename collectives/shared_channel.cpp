@@ -20,6 +20,7 @@ constexpr std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
 struct alignas(2 * kLine) Notice {
   std::atomic<std::uint64_t> count;  // Of the notices to this reader so far. Written last.
   std::uint64_t hash;
+  std::uint64_t notices_read;  // Of the reader's own, which mostly spares it a look at the counter.
   Fault fault;
   // Where in the outbox its first array lies, and a table of where all of them do.
   std::uint32_t first;
@@ -56,6 +57,8 @@ struct SharedChannel::Neighbour {
   const Mailbox* from = nullptr;
   std::uint64_t notices_written = 0;
   std::uint64_t notices_read = 0;
+  // How many of those written it is known to have read.
+  std::uint64_t notices_acknowledged = 0;
 
   // The notice, and the meeting, that last told it of each of this rank's slots.
   std::array<std::uint64_t, kSlots> slot_notice = {};
@@ -134,6 +137,7 @@ void SharedChannel::begin_collective(const Handshake& handshake) {
 
 void SharedChannel::wait_for_slot() {
   for (const Neighbour* reader : readers_[slot_]) {
+    if (reader->notices_acknowledged >= reader->slot_notice[slot_]) continue;
     watch_.wait(
         [&] {
           return reader->from->notices_read.value.load(std::memory_order_acquire) >=
@@ -189,6 +193,7 @@ void SharedChannel::start() {
       std::memcpy(self_->outbox.data() + notice.table, receiver->offsets.data(), bytes);
     }
     notice.hash = meeting.hash;
+    notice.notices_read = receiver->notices_read;
     notice.fault = fault;
     notice.first = receiver->offsets[0];
     notice.count.store(count, std::memory_order_release);
@@ -219,6 +224,7 @@ void SharedChannel::wait_for_notice(Neighbour& sender) {
                 return awaited;
               });
   sender.notice = &sender.from->notices[++sender.notices_read % kSlots];
+  sender.notices_acknowledged = sender.notice->notices_read;
   if (sender.notice->fault.kind != Fault::none) adopt_fault(sender.notice->fault);
 }
 

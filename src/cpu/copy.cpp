@@ -9,6 +9,8 @@ namespace {
 constexpr std::int64_t kTileElements = 16384;
 // Below this, the ragged ends of a streamed row cost more than its middle saves.
 constexpr std::int64_t kShortestStreamedRow = 1024;
+// A large array that is filled part by part, as by a redistribution, is streamed like a whole one.
+constexpr std::int64_t kSmallestStreamedPart = 64 << 10;
 
 void copy_tile(const Block& to, const Block& from, Extent extent, bool streaming) {
   const std::int64_t size = size_of(to.dtype);
@@ -39,7 +41,8 @@ void copy(const Array& to, const Array& from) {
   const Extent largest = choose_tiles(walk, kTileElements);
   const Block first_to = first_tile(walk, 0, to);
   const Block first_from = first_tile(walk, 1, from);
-  const bool streaming = deserves_streaming(bytes);
+  const bool streaming =
+      bytes >= kSmallestStreamedPart && deserves_streaming(to.storage()->bytes());
 
   const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
     TileCursor tile(walk, largest);
