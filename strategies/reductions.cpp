@@ -41,6 +41,12 @@ RuleFunction truth_rule(Reduce reduce) {
   return [reduce](const Arguments& /*args*/, Rule& rule) { combine(rule, reduce, boolean); };
 }
 
+// The extreme, and how many elements reach it, in f64.
+void extreme_and_ties_rule(const Arguments& /*args*/, Rule& rule) {
+  for (Factor* factor : declare_reduction(rule, {rule.input("input").dtype, f64}))
+    factor->summarizes(2 * sizeof(double));
+}
+
 void declare_combining(std::string_view name, std::string_view parameters, Reduce reduce,
                        RuleFunction rule) {
   declare(
@@ -64,6 +70,10 @@ const bool declared = [] {
   for (const Reduce reduce : {Reduce::all, Reduce::any}) {
     declare_combining(to_string(reduce), over_dims, reduce, truth_rule(reduce));
   }
+  declare(
+      "extreme_and_ties(Tensor input, int[]? dim, bool keepdim, bool is_max) -> (Tensor extreme, "
+      "Tensor ties)",
+      "", extreme_and_ties_rule);
   return true;
 }();
 

@@ -2,6 +2,7 @@
 #include <tessera/factories.h>
 #include <tessera/ops/norms.h>
 #include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
 
 #include <cmath>
 
@@ -38,14 +39,13 @@ void norm_gradient(const Arguments& args, Backward& node) {
   if (order == 0) return node.set(0, zeros_like(input));
   if (promote(input.dtype(), dtype) != dtype) input = input.to(dtype);
 
+  if (std::isinf(order)) {
+    const Reduce reduce = order > 0 ? Reduce::max : Reduce::min;
+    return node.set(0, share_among_extremes(args, abs(input), reduce, node.grad()) * sign(input));
+  }
   const Tensor norm =
       order == 1 ? Tensor() : with_kept_dims(args, node.saved("output"), input.shape());
-  if (std::isinf(order)) {
-    node.set(0, share_among_extremes(args, abs(input), norm, node.grad()) * sign(input));
-  } else {
-    node.set(0,
-             kNormGradient(input, with_kept_dims(args, node.grad(), input.shape()), norm, order));
-  }
+  node.set(0, kNormGradient(input, with_kept_dims(args, node.grad(), input.shape()), norm, order));
 }
 
 void vector_norm_kernel(const Arguments& args, LocalCall& call) {
@@ -80,6 +80,25 @@ Tensors resolve_together(std::span<const Tensor> tensors) {
   return results;
 }
 
+// Elements that tie for an infinite norm share its gradient. Their counts stay pending until the
+// first gradient needs them, and are then resolved together.
+void record_extreme_norms(const Tensors& inputs, const Tensors& norms) {
+  const auto counts = std::make_shared<Tensors>();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].requires_grad()) continue;
+    const Tensor input = inputs[i].detach().to(norms[i].dtype());
+    const Tensor is_extreme = (abs(input) == norms[i]) | isnan(input);
+    const Tensor direction = where(is_extreme, sign(input), 0).to(i8);
+    record_step(
+        norms[i], {inputs[i]}, [counts, direction, index = counts->size()](const Tensor& gradient) {
+          if ((*counts)[index].layout().pending()) *counts = resolve_together(*counts);
+          return Tensors{direction *
+                         (gradient.to(accumulator_of(gradient.dtype())) / (*counts)[index])};
+        });
+    counts->push_back(sum(is_extreme));
+  }
+}
+
 Tensors foreach_norm_of(const Call& call) {
   const double order = call.args.real("ord");
   std::optional<DType> dtype;
@@ -93,7 +112,12 @@ Tensors foreach_norm_of(const Call& call) {
     }
     norms = resolve_together(norms);
   }
-  for (std::size_t i = 0; i < norms.size() && is_grad_enabled(); ++i) {
+  if (!is_grad_enabled()) return norms;
+  if (std::isinf(order)) {
+    record_extreme_norms(call.operands, norms);
+    return norms;
+  }
+  for (std::size_t i = 0; i < norms.size(); ++i) {
     if (call.operands[i].requires_grad()) norms[i] = kKnownNorm(call.operands[i], norms[i], order);
   }
   return norms;

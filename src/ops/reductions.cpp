@@ -43,17 +43,44 @@ void prod_gradient(const Arguments& args, Backward& node) {
   node.set(0, others * with_kept_dims(args, node.grad(), input.shape()));
 }
 
-void extreme_gradient(const Arguments& args, Backward& node) {
-  const Tensor input = node.saved("input");
-  const Tensor extreme = with_kept_dims(args, node.saved("output"), input.shape());
-  node.set(0, share_among_extremes(args, input, extreme, node.grad()));
+expr::Expr reaches(expr::Expr value, expr::Expr extreme) {
+  return (value == extreme) | isnan(value);
 }
+
+void extreme_and_ties_kernel(const Arguments& args, LocalCall& call) {
+  using expr::Exprs;
+  const Array& input = call.input("input");
+  const Reduce reduce = args.flag("is_max") ? Reduce::max : Reduce::min;
+  Shape shape = kept_shape(args, input.shape());
+  shape.insert(shape.begin(), 2);
+  const Array own(shape, f64, input.device());
+  const Array extreme = own.select(0, 0);
+  reduce_into(extreme, input, reduce);
+  evaluate_reduced(own.select(0, 1), Reduce::sum, {&input, &extreme}, {}, f64,
+                   [](const Exprs& in) -> Exprs { return {cast(reaches(in[0], in[1]), f64)}; });
+  const Array all = call.merge(own, [reduce](const Array& merged, const Array& parts) {
+    const Array extremes = parts.select(1, 0);
+    const Array counts = parts.select(1, 1);
+    const Array best = merged.narrow(0, 0, 1);
+    reduce_into(best, extremes, reduce);
+    evaluate_reduced(
+        merged.narrow(0, 1, 1), Reduce::sum, {&extremes, &best, &counts}, {}, f64,
+        [](const Exprs& in) -> Exprs { return {where(reaches(in[0], in[1]), in[2], 0)}; });
+  });
+  for (const int index : {0, 1}) copy(call.output(index), all.select(0, index));
+}
+
+const Op& kExtremeAndTies = implement("extreme_and_ties", {.kernel = extreme_and_ties_kernel});
 
 template <Reduce kReduce>
 const Op& implement_extreme(std::string_view name) {
   return implement(name, {.kernel = reduce_kernel<kReduce>,
-                          .gradient = extreme_gradient,
-                          .saves = {"input", "output"}});
+                          .gradient =
+                              [](const Arguments& args, Backward& node) {
+                                node.set(0, share_among_extremes(args, node.saved("input"), kReduce,
+                                                                 node.grad()));
+                              },
+                          .saves = {"input"}});
 }
 
 const Op& kSum = implement("sum", {.kernel = reduce_kernel<Reduce::sum>,
@@ -97,13 +124,12 @@ Tensor with_kept_dims(const Arguments& args, const Tensor& result, const Shape& 
   return reshape(result, kept_shape(args, input_shape));
 }
 
-Tensor share_among_extremes(const Arguments& args, const Tensor& values, const Tensor& extreme,
+Tensor share_among_extremes(const Arguments& args, const Tensor& values, Reduce reduce,
                             const Tensor& gradient) {
-  const Tensor is_extreme = (values == extreme) | isnan(values);
-  const Tensor ties = sum(is_extreme, reduced_dims(args), {.keepdim = true});
-  const Tensor whole = with_kept_dims(args, gradient, values.shape());
-  const Tensor share = whole.to(accumulator_of(whole.dtype())) / ties;
-  return where(is_extreme, share.to(whole.dtype()), 0);
+  const Tensors found =
+      kExtremeAndTies.all(values, reduced_dims(args), true, reduce == Reduce::max);
+  const Tensor share = with_kept_dims(args, gradient, values.shape()) / found[1];
+  return where((values == found[0]) | isnan(values), share.to(gradient.dtype()), 0);
 }
 
 Tensor sum(TensorArg input, const DimsArg& dim, const SumOptions& options) {

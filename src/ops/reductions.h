@@ -12,9 +12,8 @@ Array converted_input(const Arguments& args, const LocalCall& call);
 // A result or its gradient, with size 1 in each reduced dimension, so that it broadcasts back.
 Tensor with_kept_dims(const Arguments& args, const Tensor& result, const Shape& input_shape);
 
-// The gradient of the greatest or least of `values`, split evenly between those that tie.
-// `extreme` broadcasts to them.
-Tensor share_among_extremes(const Arguments& args, const Tensor& values, const Tensor& extreme,
+// The gradient of the `max` or `min` of `values`, split evenly between those that tie.
+Tensor share_among_extremes(const Arguments& args, const Tensor& values, Reduce reduce,
                             const Tensor& gradient);
 
 }  // namespace tessera

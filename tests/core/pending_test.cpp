@@ -58,10 +58,20 @@ TEST_CASE("many readers pay for one resolution, and a write drops it") {
 }
 
 TEST_CASE("the backward pass shares the resolved copy of a saved result") {
-  const Tensor x = sharded(tensor({1.0F, -7.0F, 3.0F, 7.0F})).requires_grad_();
-  const Tensor loss = vector_norm(x, INFINITY) + 1;
-  CHECK(collectives_of([&] { loss.backward(); }) <= 1);
-  CHECK_SAME(x.grad(), tensor({0.0F, -0.5F, 0.0F, 0.5F}));
+  const Tensor x = sharded(tensor({3.0F, 0.0F, 0.0F, 4.0F})).requires_grad_();
+  const Tensor loss = vector_norm(x) + 1;
+  CHECK(collectives_of([&] { loss.backward(); }) == 0);
+  CHECK_SAME(x.grad(), tensor({0.6F, 0.0F, 0.0F, 0.8F}), 1e-6);
+}
+
+TEST_CASE("the gradients of infinite norms count their ties in one collective") {
+  const Tensor x =
+      sharded(cat({tensor({1.0F, -7.0F}), zeros({2000}), tensor({7.0F})})).requires_grad_();
+  const Tensor one = redistribute(vector_norm(x, INFINITY), Layout::replicated(line_mesh()));
+  const std::vector<Tensor> many = foreach_norm(std::vector(148, x), INFINITY);
+  CHECK(collectives_of([&] { one.backward(); }) <= 1);
+  CHECK(collectives_of([&] { backward(many); }) <= 1);
+  CHECK_SAME(x.grad(), cat({tensor({0.0F, -74.5F}), zeros({2000}), tensor({74.5F})}));
 }
 
 TEST_CASE("a write to a pending value acts on the value") {
