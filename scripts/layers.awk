@@ -2,7 +2,8 @@
 BEGIN {
   # From the bottom up. A folder may include its own layer and those before it.
   count = split("src/layout strategies src/array,src/expr src/cpu,src/cuda collectives " \
-                "src/dispatch src/ops,src/autograd src/modes,src/compile src/nn,src/io src/models src/cli tests",
+                "src/dispatch src/ops,src/autograd src/modes,src/compile src/nn,src/io " \
+                "src/models,src/verify src/cli tests",
                 layers, " ")
   for (i = 1; i <= count; ++i) {
     split(layers[i], folders, ",")

@@ -76,18 +76,6 @@ std::vector<Tensor> Invocation::operator()(std::span<const Tensor> operands) con
   return {results.begin(), results.end()};
 }
 
-std::string operand_name(const Arguments& arguments, int operand) {
-  const Parameter& parameter = arguments.parameter_of(operand);
-  if (!parameter.is_list) return parameter.name;
-  return fmt::format("{}[{}]", parameter.name, operand - arguments.operands(parameter.name).first);
-}
-
-std::string result_name(const Schema& schema, int result) {
-  const Return& first = schema.returns[0];
-  if (first.is_list) return fmt::format("{}[{}]", first.name, result);
-  return schema.returns.at(result).name;
-}
-
 Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator) {
   const Json* named = description.find("dtype");
   const DType dtype = named != nullptr ? parse_dtype(named->text()) : f32;

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "src/dispatch/names.h"
 #include "src/dispatch/op.h"
 #include "src/layout/json.h"
 
@@ -15,6 +16,7 @@ class Invocation {
   // `args` maps names to values. Those that are left out take the schema's defaults.
   Invocation(std::string_view op, const Json& args);
 
+  const Op& op() const { return *op_; }
   const Arguments& arguments() const { return arguments_; }
   // What stands for each operand in `args`.
   const std::vector<Json>& operands() const { return operands_; }
@@ -29,12 +31,6 @@ class Invocation {
   Arguments arguments_;
   std::vector<Json> operands_;
 };
-
-// The name of an operand: `weight`, or `tensors[2]`.
-std::string operand_name(const Arguments& arguments, int operand);
-
-// The name of one of the results of an op: `values`, or `pieces[2]`.
-std::string result_name(const Schema& schema, int result);
 
 // A plain tensor on the CPU, drawn as `{"dtype":"f32","low":0,"high":5}` says. Without bounds,
 // floats are standard normal and integers are 0 or 1.

@@ -1,9 +1,9 @@
 // `verify` is the judge of all ops, so here it is shown ops that are wrong on purpose.
 #include "src/array/elementwise.h"
 #include "src/cli/commands.h"
-#include "src/cli/verify/placements.h"
 #include "src/dispatch/backward.h"
 #include "src/dispatch/local_call.h"
+#include "src/verify/placements.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 
@@ -178,12 +178,12 @@ TEST_CASE("pending parts are spread over the ranks and combine exactly") {
       is_floating(dtype)
           ? cat({Arbitrary(1).normal({200}, f64), tensor({0.0, 6e4, 1e-7, HUGE_VAL})}).to(dtype)
           : (arange(-300, 300) * (arange(600) % 2)).to(dtype);
-  const cli::Values whole = cli::read_values(plain);
+  const verify::Values whole = verify::read_values(plain);
   for (const Mesh& mesh : all_meshes()) {
-    cli::Dice dice(0);
-    for (const cli::Layouts& layouts : cli::layouts_to_try(mesh, {whole}, 20, dice)) {
+    verify::Dice dice(0);
+    for (const verify::Layouts& layouts : verify::layouts_to_try(mesh, {whole}, 20, dice)) {
       CAPTURE(dtype, mesh, layouts[0]);
-      const Tensor placed = cli::place(whole, layouts[0], mesh.device());
+      const Tensor placed = verify::place(whole, layouts[0], mesh.device());
       CHECK_SAME(placed, plain);
       if (world_size() == 1 || !layouts[0].pending() || !layouts[0].splits().empty()) continue;
       const std::vector<double> part = to_local(placed).to_vector<double>();
@@ -195,10 +195,10 @@ TEST_CASE("pending parts are spread over the ranks and combine exactly") {
 
 TEST_CASE("each input is tried sharded on each dimension, evenly and not, and pending") {
   const Mesh mesh = Mesh::imagined({{"a", 2}, {"b", 2}});
-  cli::Dice dice(0);
-  const auto trials = cli::layouts_to_try(mesh, {{{8, 9}}, {{9}}}, 0, dice);
+  verify::Dice dice(0);
+  const auto trials = verify::layouts_to_try(mesh, {{{8, 9}}, {{9}}}, 0, dice);
   std::string tried;
-  for (const cli::Layouts& layouts : trials)
+  for (const verify::Layouts& layouts : trials)
     tried += fmt::format(" {} {} |", layouts[0], layouts[1]);
   for (const char* wanted :
        {" R,R R,R ", " S0,S0 R,R ", " S1,S1 R,R ", " R,R S0,S0 ", " S1,S1 S0,S0 ", " P,P R,R ",

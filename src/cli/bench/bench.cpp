@@ -6,10 +6,10 @@
 #include <chrono>
 #include <cmath>
 
+#include "collectives/attempt.h"
 #include "src/array/backend.h"
 #include "src/cli/bench/steps.h"
 #include "src/cli/commands.h"
-#include "src/cli/job.h"
 #include "src/cpu/threads.h"
 #include "src/io/file.h"
 #include "src/layout/process.h"

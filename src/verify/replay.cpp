@@ -1,23 +1,18 @@
-#include "src/cli/verify/replay.h"
+#include "src/verify/replay.h"
 
 #include <fmt/ranges.h>
 #include <tessera/autograd.h>
+#include <tessera/factories.h>
 
 #include <algorithm>
 
-#include "src/cli/job.h"
-#include "src/cli/verify/factorizations.h"
+#include "collectives/attempt.h"
+#include "src/dispatch/names.h"
+#include "src/verify/factorizations.h"
+#include "src/verify/slopes.h"
 
-namespace tessera::cli {
+namespace tessera::verify {
 namespace {
-
-std::vector<Tensor> place_all(const std::vector<Values>& inputs, const Trial& trial) {
-  std::vector<Tensor> tensors;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    tensors.push_back(place(inputs[i], trial.layouts[i], trial.device));
-  }
-  return tensors;
-}
 
 void run_backward(const Case& test, const std::vector<Tensor>& outputs, const Trial& trial) {
   require(test.seeds.size() == outputs.size(), "there are {} outputs, but 'seed' lists {}",
@@ -50,7 +45,7 @@ Answer run(const Case& test, const Trial& trial) {
     if (trial.rounds != nullptr) {
       chooser.emplace([&](Rule& rule) { return trial.rounds->choose(rule); });
     }
-    outputs = test.call(inputs);
+    outputs = call(test, inputs);
     if (!test.seeds.empty()) run_backward(test, outputs, trial);
   }
 
@@ -66,7 +61,7 @@ Answer run(const Case& test, const Trial& trial) {
     require(gradient.layout().resolved() == input.layout().resolved() &&
                 (input.layout().pending() || !gradient.layout().pending()),
             "the gradient of {} has the layout {}, but should have its own, {}",
-            operand_name(test.call.arguments(), operand), gradient.layout(), input.layout());
+            operand_name(test.arguments, operand), gradient.layout(), input.layout());
     answer.gradients[operand] = read_values(gradient);
   }
   return answer;
@@ -82,12 +77,12 @@ void judge(const Case& test, const Answer& got) {
     expect_qr_of(test.inputs[0], got.outputs, want.outputs, test.tolerance);
   } else {
     for (int i = 0; i < std::ssize(got.outputs); ++i) {
-      expect_close(result_name(test.call.arguments().schema(), i), got.outputs[i], want.outputs[i],
+      expect_close(result_name(test.arguments.schema(), i), got.outputs[i], want.outputs[i],
                    test.tolerance);
     }
   }
   for (const int operand : test.differentiated) {
-    expect_close("the gradient of " + operand_name(test.call.arguments(), operand),
+    expect_close("the gradient of " + operand_name(test.arguments, operand),
                  *got.gradients[operand], *want.gradients[operand], test.tolerance);
   }
 }
@@ -99,52 +94,6 @@ std::uint64_t hash_of(const Answer& answer) {
     if (gradient) hash = mix_values(hash, *gradient);
   }
   return hash;
-}
-
-// The outputs, weighted by their seeds and added up.
-double weighted_total(const Case& test, const std::vector<Values>& inputs) {
-  const std::vector<Tensor> outputs = test.call(place_all(inputs, {Layouts(inputs.size())}));
-  double total = 0;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!test.seeds[i]) continue;
-    require(outputs[i].dtype() == f64,
-            "finite differences need f64, but this call gives {}: add an 'expect' to 'grad'",
-            outputs[i].dtype());
-    const std::vector<double> values = outputs[i].to_vector<double>();
-    for (std::size_t j = 0; j < values.size(); ++j) total += values[j] * test.seeds[i]->reals[j];
-  }
-  return total;
-}
-
-void check_against_finite_differences(const Case& test) {
-  constexpr double kStep = 1e-6;
-  constexpr double kAccuracy = 1e-6;
-  constexpr std::int64_t kMostElements = 64;
-  std::vector<Values> inputs = test.inputs;
-  for (Values& input : inputs) {
-    if (is_floating(input.dtype)) input.dtype = f64;
-  }
-  Dice dice(0);
-  for (const int operand : test.differentiated) {
-    const Values& gradient = *test.expected.gradients[operand];
-    Values slopes = gradient;
-    const std::int64_t count = gradient.shape.numel();
-    for (std::int64_t sample = 0; sample < std::min(count, kMostElements); ++sample) {
-      const std::int64_t index = count <= kMostElements ? sample : dice.below(count);
-      double& value = inputs[operand].reals[index];
-      const double middle = value;
-      value = middle + kStep;
-      const double above = weighted_total(test, inputs);
-      value = middle - kStep;
-      slopes.reals[index] = (above - weighted_total(test, inputs)) / (2 * kStep);
-      value = middle;
-    }
-    expect_close("against finite differences, the gradient of " +
-                     operand_name(test.call.arguments(), operand),
-                 gradient, slopes,
-                 {std::max(test.tolerance.relative_for(gradient.dtype), kAccuracy),
-                  std::max(test.tolerance.absolute_for(gradient.dtype), kAccuracy)});
-  }
 }
 
 SomeValues random_seeds(const std::vector<Values>& outputs) {
@@ -188,11 +137,31 @@ bool CandidateRounds::next() {
   return ++round_ < most_candidates_;
 }
 
+std::vector<Tensor> place_all(const std::vector<Values>& inputs, const Trial& trial) {
+  std::vector<Tensor> tensors;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    tensors.push_back(place(inputs[i], trial.layouts[i], trial.device));
+  }
+  return tensors;
+}
+
+std::vector<Tensor> call(const Case& test, const std::vector<Tensor>& operands) {
+  Call call(test.op);
+  call.args = test.arguments;
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    // A parameter itself may not be written to.
+    const bool is_copied = operands[i].requires_grad() && call.args.parameter_of(i).is_written;
+    call.operands.push_back(is_copied ? operands[i].clone() : operands[i]);
+  }
+  const Tensors results = dispatch(call);
+  return {results.begin(), results.end()};
+}
+
 void complete(Case& test) {
   const bool lacks_outputs = test.expected.outputs.empty();
   const bool lacks_gradients = !test.differentiated.empty() && test.expected.gradients.empty();
   if (test.must_be_refused || !(lacks_outputs || lacks_gradients)) return;
-  const Trial one_rank{Layouts(test.inputs.size())};
+  const Trial one_rank{Layouts(test.inputs.size()), test.reference_device};
   if (lacks_outputs) test.expected.outputs = run(test, one_rank).outputs;
   if (!lacks_gradients) return;
   if (test.seeds.empty()) test.seeds = random_seeds(test.expected.outputs);
@@ -216,4 +185,4 @@ void replay(const Case& test, const Trial& trial) {
   require(has_same_bits, "replicas do not hold the same bits");
 }
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

@@ -1,8 +1,8 @@
-#include "src/cli/verify/factorizations.h"
+#include "src/verify/factorizations.h"
 
 #include <cmath>
 
-namespace tessera::cli {
+namespace tessera::verify {
 namespace {
 
 using Index = std::int64_t;
@@ -97,4 +97,4 @@ void expect_qr_of(const Values& matrix, const std::vector<Values>& got,
   expect_orthonormal_columns("Q^T Q", got[0], tolerance);
 }
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

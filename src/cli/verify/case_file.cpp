@@ -1,9 +1,9 @@
-#include "src/cli/verify/case.h"
+#include "src/cli/verify/case_file.h"
 
 #include <tessera/ops/views.h>
 
-#include "src/cli/verify/placements.h"
 #include "src/layout/spelling.h"
+#include "src/verify/placements.h"
 
 namespace tessera::cli {
 namespace {
@@ -55,7 +55,7 @@ CaseFile::CaseFile(std::string path) : path_(std::move(path)), lines_(read_json_
   for (const JsonLine& line : lines_) at_place(line.place, [&] { check_outline(line.value); });
 }
 
-Values CaseFile::tensor(const Json& given, Generator& generator) {
+verify::Values CaseFile::tensor(const Json& given, Generator& generator) {
   const Json description = described_in_full(given);
   description.allow_only({"tensor", "values", "shape", "dtype", "low", "high", "permute"});
   Tensor tensor;
@@ -66,62 +66,63 @@ Values CaseFile::tensor(const Json& given, Generator& generator) {
     }
     tensor = stored_->load(name->text());
   } else if (description.find("values") != nullptr) {
-    tensor = place(inline_values(description), {}, Device::cpu);
+    tensor = verify::place(verify::inline_values(description), {}, Device::cpu);
   } else {
     tensor = random_tensor(description, description.at("shape").integers(), generator);
   }
   if (const Json* order = description.find("permute")) tensor = permute(tensor, order->integers());
-  Values values = read_values(tensor);
-  if (!tensor.is_contiguous()) values.strides = strides_of(tensor.impl());
-  return values;
+  return verify::read_input(tensor);
 }
 
-Case::Case(CaseFile& file, const Json& json) : call(json.at("op").text(), json.at("args")) {
+verify::Case CaseFile::read(const Json& json) {
+  const Invocation call(json.at("op").text(), json.at("args"));
+  verify::Case test{call.op(), call.arguments()};
   Generator generator{.seed = hash_bytes(json.at("id").text())};
-  for (const Json& operand : call.operands()) inputs.push_back(file.tensor(operand, generator));
-  if (const Json* error = json.find("error")) must_be_refused = error->flag();
-  if (const Json* kind = json.find("check")) check = kind->text();
-  if (const Json* rtol = json.find("rtol")) tolerance.relative = rtol->real();
-  if (const Json* atol = json.find("atol")) tolerance.absolute = atol->real();
+  for (const Json& operand : call.operands()) test.inputs.push_back(tensor(operand, generator));
+  if (const Json* error = json.find("error")) test.must_be_refused = error->flag();
+  if (const Json* kind = json.find("check")) test.check = kind->text();
+  if (const Json* rtol = json.find("rtol")) test.tolerance.relative = rtol->real();
+  if (const Json* atol = json.find("atol")) test.tolerance.absolute = atol->real();
   if (const Json* outputs = json.find("expect")) {
     for (const Json& output : outputs->items()) {
-      expected.outputs.push_back(file.tensor(output, generator));
+      test.expected.outputs.push_back(tensor(output, generator));
     }
-    require(!expected.outputs.empty(), "'expect' lists no output");
+    require(!test.expected.outputs.empty(), "'expect' lists no output");
   }
-  if (const Json* grad = json.find("grad")) read_gradients(file, *grad, generator);
+  if (const Json* grad = json.find("grad")) read_gradients(test, *grad, generator);
+  return test;
 }
 
-void Case::read_gradients(CaseFile& file, const Json& json, Generator& generator) {
+void CaseFile::read_gradients(verify::Case& test, const Json& json, Generator& generator) {
   if (const Json* given = json.find("seed")) {
     for (const Json& seed : given->items()) {
-      seeds.push_back(seed.is_null() ? std::nullopt : std::optional(file.tensor(seed, generator)));
+      test.seeds.push_back(seed.is_null() ? std::nullopt : std::optional(tensor(seed, generator)));
     }
   }
   if (const Json* gradients = json.find("expect")) {
-    require(!seeds.empty(), "'grad' needs a 'seed' to go with its 'expect'");
-    expected.gradients.resize(inputs.size());
+    require(!test.seeds.empty(), "'grad' needs a 'seed' to go with its 'expect'");
+    test.expected.gradients.resize(test.inputs.size());
     for (const Json& named : gradients->members()) {
-      const OperandRange range = operands_named(call.arguments(), named.key());
+      const OperandRange range = operands_named(test.arguments, named.key());
       const std::vector<Json> each = named.is_list() ? named.items() : std::vector{named};
       if (std::ssize(each) != range.count) named.refuse(fmt::format("{} gradients", range.count));
       for (int i = 0; i < range.count; ++i) {
         if (each[i].is_null()) continue;
-        differentiated.push_back(range.first + i);
-        expected.gradients[range.first + i] = file.tensor(each[i], generator);
+        test.differentiated.push_back(range.first + i);
+        test.expected.gradients[range.first + i] = tensor(each[i], generator);
       }
     }
   } else if (const Json* names = json.find("of")) {
     for (const Json& name : names->items()) {
-      const OperandRange range = operands_named(call.arguments(), name.text());
-      for (int i = 0; i < range.count; ++i) differentiated.push_back(range.first + i);
+      const OperandRange range = operands_named(test.arguments, name.text());
+      for (int i = 0; i < range.count; ++i) test.differentiated.push_back(range.first + i);
     }
   } else {
-    for (int operand = 0; operand < std::ssize(inputs); ++operand) {
-      if (is_floating(inputs[operand].dtype)) differentiated.push_back(operand);
+    for (int operand = 0; operand < std::ssize(test.inputs); ++operand) {
+      if (is_floating(test.inputs[operand].dtype)) test.differentiated.push_back(operand);
     }
   }
-  require(!differentiated.empty(), "'grad' leaves no tensor to take the gradient of");
+  require(!test.differentiated.empty(), "'grad' leaves no tensor to take the gradient of");
 }
 
 }  // namespace tessera::cli

@@ -1,5 +1,6 @@
-#include "src/cli/verify/values.h"
+#include "src/verify/values.h"
 
+#include <tessera/extend/op.h>
 #include <tessera/factories.h>
 
 #include <bit>
@@ -8,7 +9,7 @@
 #include "src/layout/hash.h"
 #include "src/layout/spec.h"
 
-namespace tessera::cli {
+namespace tessera::verify {
 namespace {
 
 // Room for sums in any order, and for functions that are good to a few units in the last place.
@@ -59,6 +60,12 @@ Values read_values(const Tensor& tensor) {
   } else {
     values.integers = tensor.to_vector<std::int64_t>();
   }
+  return values;
+}
+
+Values read_input(const Tensor& tensor) {
+  Values values = read_values(tensor);
+  if (!tensor.is_contiguous()) values.strides = strides_of(tensor);
   return values;
 }
 
@@ -132,4 +139,4 @@ void expect_close(std::string_view what, const Values& got, const Values& want,
        allowed);
 }
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

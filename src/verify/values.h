@@ -7,7 +7,7 @@
 
 #include "src/layout/json.h"
 
-namespace tessera::cli {
+namespace tessera::verify {
 
 // A whole tensor in the host's memory, so that answers are judged without the code under test.
 struct Values {
@@ -22,6 +22,9 @@ struct Values {
 
 // A collective, unless the tensor is replicated.
 Values read_values(const Tensor& tensor);
+
+// The same, with the strides that the tensor has.
+Values read_input(const Tensor& tensor);
 
 Values zero_values(const Shape& shape, DType dtype);
 
@@ -46,4 +49,4 @@ void expect_same_type(std::string_view what, const Values& got, const Values& wa
 void expect_close(std::string_view what, const Values& got, const Values& want,
                   const Tolerance& tolerance);
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

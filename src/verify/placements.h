@@ -1,11 +1,11 @@
 #pragma once
 
-#include "src/cli/verify/values.h"
 #include "src/layout/hash.h"
+#include "src/verify/values.h"
 #include "strategies/arguments.h"
 
 // The layouts that a case is tried under, and its tensors in them.
-namespace tessera::cli {
+namespace tessera::verify {
 
 // Seeded choices, which are the same on every rank.
 class Dice {
@@ -39,4 +39,4 @@ std::vector<Layouts> layouts_that_pass(const Mesh& mesh, const Arguments& argume
 // the ranks. Under a layout without a mesh it is plain, on `device`.
 Tensor place(const Values& whole, const Layout& layout, Device device);
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

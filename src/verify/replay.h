@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "src/cli/verify/case.h"
-#include "src/cli/verify/placements.h"
 #include "src/dispatch/plan.h"
+#include "src/verify/case.h"
+#include "src/verify/placements.h"
 
-namespace tessera::cli {
+namespace tessera::verify {
 
 // Makes each op take its candidates in turn, a different one in each round.
 class CandidateRounds {
@@ -34,11 +34,17 @@ struct Trial {
   CandidateRounds* rounds = nullptr;
 };
 
-// Fills in what the case leaves out with the answer of one rank on the CPU. Throws if gradients
+// New tensors in the trial's layouts.
+std::vector<Tensor> place_all(const std::vector<Values>& inputs, const Trial& trial);
+
+// The case's op and arguments, on these tensors.
+std::vector<Tensor> call(const Case& test, const std::vector<Tensor>& operands);
+
+// Fills in what the case leaves out with the answer of one rank. Throws if gradients
 // that come from there disagree with finite differences.
 void complete(Case& test);
 
 // Throws unless the trial ends as the case says, with the same bits on every rank.
 void replay(const Case& test, const Trial& trial);
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

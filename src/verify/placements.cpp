@@ -1,4 +1,4 @@
-#include "src/cli/verify/placements.h"
+#include "src/verify/placements.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "src/dispatch/tensor_impl.h"
 #include "strategies/catalog.h"
 
-namespace tessera::cli {
+namespace tessera::verify {
 namespace {
 
 // The two ways in which a tensor is tried pending. Few ops pass the second, so it shows those that
@@ -202,4 +202,4 @@ Tensor place(const Values& whole, const Layout& layout, Device device) {
   return tensor;
 }
 
-}  // namespace tessera::cli
+}  // namespace tessera::verify

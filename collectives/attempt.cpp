@@ -1,4 +1,4 @@
-#include "src/cli/job.h"
+#include "collectives/attempt.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "src/array/elementwise.h"
 #include "src/layout/process.h"
 
-namespace tessera::cli {
+namespace tessera {
 namespace {
 
 using Message = std::array<char, 4096>;
@@ -61,4 +61,4 @@ std::optional<std::string> attempt(const std::function<void()>& work) {
   return fmt::format("on rank {}: {}", first - all.begin(), first->data());
 }
 
-}  // namespace tessera::cli
+}  // namespace tessera
