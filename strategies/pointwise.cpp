@@ -212,10 +212,11 @@ void declare_copies() {
           [](const Arguments& args, Rule& rule) { elementwise(rule, args.dtype("dtype")); });
   declare("clone(Tensor input) -> Tensor", "Any layout is kept, pending reductions too.",
           copy_rule);
-  declare("row_major_copy(Tensor input) -> Tensor", "", [](const Arguments& args, Rule& rule) {
-    copy_rule(args, rule);
-    rule.outputs[0].ordered_like = -1;
-  });
+  declare("contiguous(Tensor input) -> Tensor", "Any layout is kept, pending reductions too.",
+          [](const Arguments& args, Rule& rule) {
+            copy_rule(args, rule);
+            rule.outputs[0].ordered_like = -1;
+          });
   declare("redistribute(Tensor input, Like like) -> Tensor", "", nullptr);
   declare("copy(Like like, Operand source) -> Tensor", "", like_first);
 }

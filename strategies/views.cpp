@@ -290,8 +290,6 @@ const bool declared = [] {
   declare("stack(Tensor[] tensors, int dim=0) -> Tensor",
           "`unsqueeze`, then `cat`: any dimension may be sharded. Pending reductions pass.",
           nullptr);
-  declare("contiguous(Tensor input) -> Tensor", "Any layout is kept, pending reductions too.",
-          nullptr);
   return true;
 }();
 

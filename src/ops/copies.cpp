@@ -27,14 +27,8 @@ const Op& implement_copy(std::string_view name) {
 
 const Op& kTo = implement_copy("to");
 const Op& kClone = implement_copy("clone");
-const Op& kRowMajorCopy = implement_copy("row_major_copy");
+const Op& kContiguous = implement_copy("contiguous");
 const Op& kCopy = implement("copy", from_formula([](const Terms& in) { return in["source"]; }));
-
-const Op& kContiguous =
-    implement("contiguous", {.composite = [](const Call& call) {
-                const Tensor& input = call.operands[0];
-                return Tensors{input.is_contiguous() ? input : kRowMajorCopy(input)};
-              }});
 
 Tensor on_device(const Tensor& tensor, Device device) {
   const TensorImpl& from = current(tensor);
@@ -75,6 +69,8 @@ Tensor Tensor::fill_(Scalar value, CallSite site) const {
   return on_behalf_of({"fill_", site}, [&] { return kCopy(like(impl().spec), value, Out(*this)); });
 }
 
-Tensor contiguous(TensorArg input) { return kContiguous(input); }
+Tensor contiguous(TensorArg input) {
+  return input.tensor.is_contiguous() ? input.tensor : kContiguous(input);
+}
 
 }  // namespace tessera

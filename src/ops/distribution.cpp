@@ -57,7 +57,6 @@ Tensor distribute_from(int holder, const Tensor& given, const Layout& layout) {
 
 Tensor move_to(const Tensor& tensor, const Layout& layout) {
   require(tensor.layout().has_mesh(), "{} is plain: use `distribute`", *tensor.impl().spec);
-  if (tensor.layout() == layout.fitted(tensor.shape())) return tensor;
   return with_history(relayout(tensor, layout, false), tensor);
 }
 
@@ -83,6 +82,7 @@ Tensor redistribute(TensorArg input, const Layout& layout) {
   return on_behalf_of({"redistribute", input.site}, [&] {
     const Tensor& tensor = input.tensor;
     require(layout.has_mesh(), "the layout has no mesh: use `full_tensor`");
+    if (tensor.layout() == layout.fitted(tensor.shape())) return tensor;
     // The layout is dressed as a tensor only if somebody will look.
     if (this_thread_modes.depth == 0 && !tensor.impl().wrapper) return move_to(tensor, layout);
     return kRedistribute(tensor, like(make_spec(tensor.shape(), tensor.dtype(), layout)));

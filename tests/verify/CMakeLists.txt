@@ -1,4 +1,5 @@
 tessera_test_program(tessera_job_main tessera_commands)
+target_compile_definitions(test_verify PRIVATE CASES_FOLDER="${PROJECT_SOURCE_DIR}/tests/cases")
 tessera_test_on_ranks(test_verify 1 2 3 4)
 
 # The project's own cases, with the cheapest candidates and then with all of them.

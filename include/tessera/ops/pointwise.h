@@ -98,7 +98,7 @@ TESSERA_UNARY_WITH(clamp, ClampOptions)
 
 struct DropoutOptions { double p = 0.5; bool training = true; Generator* generator = nullptr; Out out = {}; };
 /// Zeroes each element with probability `p` and divides the rest by `1 - p`, the same ones under
-/// any layout.
+/// any layout. Outside training, or with `p` of 0, it returns `input` itself.
 TESSERA_UNARY_WITH(dropout, DropoutOptions)
 
 struct TriangleOptions { std::int64_t diagonal = 0; Out out = {}; };
