@@ -15,6 +15,7 @@ include(Collectives)
 include(Cuda)
 tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/modes src/nn src/io src/models
              src/verify)
+include(Selection)
 
 # Ops and kernels register themselves as the library loads, so it is always a shared one.
 add_library(tessera SHARED)
@@ -24,11 +25,18 @@ foreach(part IN LISTS parts)
   target_link_libraries(tessera PRIVATE $<BUILD_INTERFACE:${part}>)
 endforeach()
 target_link_libraries(tessera PUBLIC fmt::fmt)
+if(fmt_VERSION VERSION_LESS 11)
+  # Under nvcc it turns constexpr off, and still checks formats at compile time.
+  target_compile_definitions(tessera INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
+endif()
 target_compile_features(tessera PUBLIC cxx_std_20)
 target_include_directories(tessera PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(tessera PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(tessera PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(tessera PROPERTIES TESSERA_HAS_CUDA ${TESSERA_HAS_CUDA}
+                      EXPORT_PROPERTIES TESSERA_HAS_CUDA)
+include(Extending)
 include(Install)
 
 # The tests run the programs.

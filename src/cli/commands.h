@@ -11,6 +11,9 @@
 // The commands of `tessera`. Each throws an `Error` for bad input.
 namespace tessera::cli {
 
+// Adds the ops of a shared library to the registry, unless it has been loaded before.
+void load_plugin(const std::string& path);
+
 // Picks cases or workloads by name.
 struct Filter {
   std::string pattern;
@@ -18,7 +21,8 @@ struct Filter {
 };
 
 struct VerifyOptions {
-  std::string program = "tessera";  // For the command that repeats a failure.
+  std::string program = "tessera";        // For the command that repeats a failure.
+  std::vector<std::string> plugins = {};  // For the same.
   std::vector<std::string> files = {};
   std::string mesh = {};  // Empty for one axis of all ranks.
   std::optional<Device> device = {};
@@ -57,6 +61,16 @@ struct ProbeOptions {
 
 // On every rank of a job.
 void probe(const ProbeOptions& options);
+
+struct GenerateOptions {
+  std::string manifest;
+  std::string output;   // A folder for what is generated,
+  std::string kernels;  // and one for the user's own files.
+  bool is_plugin = false;
+};
+
+// Writes the C++ for a manifest of ops, and returns the sources to compile, one on each line.
+std::string generate(const GenerateOptions& options);
 
 // The commands below explain. They start no job, and return what is to be printed.
 enum class Format { plain, colour, json, markdown };

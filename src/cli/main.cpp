@@ -62,6 +62,11 @@ constexpr const char* kProbeExamples = R"(Example:
   mpirun -n 16 tessera probe --output cluster.json
   tessera plan matmul ... --topology cluster.json   # or set TESSERA_TOPOLOGY for any program)";
 
+constexpr const char* kGenerateExamples = R"(Example:
+  tessera generate ops.txt --output build/generated --kernels kernels
+
+It prints the sources to compile. In CMake, tessera_generate_ops runs it.)";
+
 Filter filter_for(const std::string& pattern) {
   try {
     return {pattern, [regex = std::regex(pattern)](const std::string& name) {
@@ -78,11 +83,13 @@ class CommandLine {
     app_.set_version_flag("--version", "tessera " TESSERA_VERSION);
     app_.require_subcommand(0, 1)->allow_extras()->group("Commands");
     app_.footer(kOverview);
+    add_load(&app_);
     add_ops();
     add_show();
     add_plan();
     add_dry_run();
     add_job_commands();
+    add_generate();
   }
 
   int main(int argc, char** argv) {
@@ -127,6 +134,17 @@ class CommandLine {
     command->add_option("--color", colour_, "auto, always or never")->type_name("WHEN");
   }
 
+  void add_load(CLI::App* command) {
+    const auto note = [this](const std::vector<std::string>& paths) {
+      verify_.plugins.insert(verify_.plugins.end(), paths.begin(), paths.end());
+    };
+    command
+        ->add_option_function<std::vector<std::string>>("--load", note,
+                                                        "Add a plugin's ops; may be repeated")
+        ->type_name("PLUGIN.so")
+        ->allow_extra_args(false);
+  }
+
   void add_device(CLI::App* command) {
     command->add_option("--device", device_, "cpu or cuda")->type_name("DEVICE");
   }
@@ -157,6 +175,7 @@ class CommandLine {
   void add_ops() {
     CLI::App* ops = add_command("ops", "List the ops, or describe one", kOpsExamples);
     CLI::Option* op = ops->add_option("OP", plan_.op, "The op to describe")->type_name("");
+    add_load(ops);
     add_format(ops);
     ops->add_flag("--markdown", markdown_, "Print the page docs/ops.md")->excludes(op, "--json");
   }
@@ -182,6 +201,7 @@ class CommandLine {
         ->allow_extra_args(false);
     plan->add_flag("--backward", plan_.backward, "Add the plan of the gradient");
     plan->add_flag("--all", plan_.all_candidates, "List all candidates, not only the best");
+    add_load(plan);
     add_destination(plan);
     add_machine(plan);
     add_format(plan);
@@ -207,6 +227,7 @@ class CommandLine {
         ->required();
     add_mesh(verify, "4, 2x4 or dp=2,tp=4; by default one axis of all ranks");
     verify->add_option("--only", only_, "Only cases whose id matches")->type_name("REGEX");
+    add_load(verify);
     add_device(verify);
     verify->add_flag("--every-candidate", verify_.every_candidate,
                      "Force each way to run each op, not only the cheapest");
@@ -221,6 +242,7 @@ class CommandLine {
     add_mesh(bench, "In place of each workload's own");
     bench->add_option("--only", only_, "Only workloads whose id or group matches")
         ->type_name("REGEX");
+    add_load(bench);
     add_device(bench);
     bench->add_option("--seconds", bench_.seconds, "The least time to sample each; 0.5 by default")
         ->check(CLI::Range(0.0, 3600.0).description(""));
@@ -233,6 +255,21 @@ class CommandLine {
         ->type_name("FILE");
     add_device(probe);
     probe->add_flag("--json", probe_.prints_json, "Print what the file holds");
+  }
+
+  void add_generate() {
+    CLI::App* generate =
+        add_command("generate", "Write the C++ for a manifest of custom ops", kGenerateExamples);
+    generate->add_option("MANIFEST", generate_.manifest, "A file with a schema on each line")
+        ->type_name("")
+        ->required();
+    generate->add_option("--output", generate_.output, "For the typed calls and the registrations")
+        ->type_name("FOLDER")
+        ->required();
+    generate->add_option("--kernels", generate_.kernels, "For a file to fill in for each new op")
+        ->type_name("FOLDER")
+        ->required();
+    generate->add_flag("--plugin", generate_.is_plugin, "Add the entry point for --load");
   }
 
   std::string command() const {
@@ -272,6 +309,7 @@ class CommandLine {
   }
 
   int execute() {
+    for (const std::string& plugin : verify_.plugins) load_plugin(plugin);
     std::optional<Device> device;
     if (!device_.empty()) device = parse_device(device_);
     verify_.device = bench_.device = probe_.device = device;
@@ -284,6 +322,8 @@ class CommandLine {
       bench(bench_);
     } else if (command() == "probe") {
       probe(probe_);
+    } else if (command() == "generate") {
+      fmt::print("{}", generate(generate_));
     } else {
       fmt::print("{}", explain());
     }
@@ -325,6 +365,7 @@ class CommandLine {
   VerifyOptions verify_;
   BenchOptions bench_;
   ProbeOptions probe_;
+  GenerateOptions generate_;
 };
 
 }  // namespace

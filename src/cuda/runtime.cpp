@@ -1,6 +1,6 @@
 #include "src/cuda/runtime.h"
 
-#include <tessera/error.h>
+#include <tessera/cuda.h>
 
 #include <cstdlib>
 #include <new>
@@ -129,3 +129,8 @@ std::string bus_id() {
 int architecture() { return gpu().architecture; }
 
 }  // namespace tessera::cuda
+
+tessera::detail::GpuQueue tessera::detail::gpu_queue() {
+  backend(Device::cuda);
+  return {cuda::gpu().ordinal, cuda::stream()};
+}

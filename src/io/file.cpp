@@ -61,17 +61,24 @@ void File::write(std::string_view bytes) {
   check(written == bytes.size() && std::fflush(file_.get()) == 0, "write");
 }
 
-std::vector<JsonLine> read_json_lines(const std::string& path) {
+std::vector<TextLine> read_lines(const std::string& path) {
   const std::string text = read_text_file(path);
-  std::vector<JsonLine> lines;
+  std::vector<TextLine> lines;
   for (std::size_t start = 0, number = 1; start < text.size(); ++number) {
     const std::size_t end = std::min(text.find('\n', start), text.size());
-    std::string_view line(text.data() + start, end - start);
+    std::string line = text.substr(start, end - start);
     start = end + 1;
-    line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
-    if (line.empty()) continue;
-    const std::string place = fmt::format("{}:{}", path, number);
-    lines.push_back({place, at_place(place, [&] { return parse_json(line); })});
+    line.resize(line.find_last_not_of(" \t\r") + 1);
+    if (!line.empty()) lines.push_back({static_cast<int>(number), std::move(line)});
+  }
+  return lines;
+}
+
+std::vector<JsonLine> read_json_lines(const std::string& path) {
+  std::vector<JsonLine> lines;
+  for (const TextLine& line : read_lines(path)) {
+    const std::string place = fmt::format("{}:{}", path, line.number);
+    lines.push_back({place, at_place(place, [&] { return parse_json(line.text); })});
   }
   return lines;
 }

@@ -37,6 +37,14 @@ class File {
   std::unique_ptr<std::FILE, Close> file_;
 };
 
+struct TextLine {
+  int number;
+  std::string text;
+};
+
+// The lines of a file of UTF-8 text that are not blank, without the spaces at their ends.
+std::vector<TextLine> read_lines(const std::string& path);
+
 struct JsonLine {
   std::string place;  // `file:line`.
   Json value;

@@ -1,28 +1,10 @@
 // The program `tessera`, as people run it.
-#include <sys/wait.h>
-
 #include <set>
 
-#include "tests/support/catch.h"
-#include "tests/support/files.h"
+#include "tests/cli/shell.h"
 
 namespace tessera::test {
 namespace {
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string errors;
-};
-
-Outcome shell(const std::string& command) {
-  const Scratch scratch;
-  const int status =
-      std::system(fmt::format("PATH='{}':'{}/scripts':\"$PATH\"; {} >'{}' 2>'{}'", PROGRAM_FOLDER,
-                              SOURCE_FOLDER, command, scratch.path("out"), scratch.path("errors"))
-                      .c_str());
-  return {WEXITSTATUS(status), scratch.read("out"), scratch.read("errors")};
-}
 
 std::string output_of(const std::string& command) {
   const Outcome outcome = shell(command);

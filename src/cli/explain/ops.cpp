@@ -4,6 +4,7 @@
 #include <map>
 
 #include "src/cli/explain/text.h"
+#include "src/dispatch/left_out.h"
 #include "src/dispatch/op.h"
 
 namespace tessera::cli {
@@ -63,6 +64,7 @@ std::string signature_of(const Declaration& op) {
 
 std::string nature_of(const Declaration& op) {
   const Implementation& implementation = find_op(op.schema.name).implementation;
+  if (implementation.composite == refuse_left_out) return "left out of this build";
   if (implementation.composite != nullptr) return "composed of other ops";
   return fmt::format("{}, {} a gradient", op.schema.is_view() ? "a view" : "a kernel",
                      implementation.gradient != nullptr ? "with" : "without");

@@ -48,6 +48,7 @@ class Verifier {
     std::string command = fmt::format("mpirun -n {} {} verify {} --mesh {} --only {}", world_size(),
                                       shell_word(options_.program), shell_word(file.path()),
                                       checker_.mesh(), shell_word(pattern_for(id)));
+    for (const std::string& plugin : options_.plugins) command += " --load " + shell_word(plugin);
     if (options_.device) command += fmt::format(" --device {}", *options_.device);
     if (options_.every_candidate) command += " --every-candidate";
     if (options_.samples) command += fmt::format(" --samples {}", *options_.samples);
