@@ -8,6 +8,8 @@ namespace {
 // Below this size, and up to this many senders, a second round costs more than the bytes it saves.
 constexpr std::int64_t kOneRoundBytes = 64 << 10;
 constexpr int kOneRoundSenders = 8;
+// Adding up this many pieces again is quicker than looking their sum up.
+constexpr int kFewPieces = 32;
 
 bool is_average(const std::optional<Placement>& pending) {
   return pending == Placement(Partial(Reduce::avg));
@@ -65,7 +67,15 @@ std::int64_t length_in_pieces(const Grid& grid, const Grid::Ruler& ruler, AxisSe
   };
   if ((axes & axis_bit(axis)) != 0) return within(grid.coordinate(position, axis));
   std::int64_t total = 0;
-  for (int coordinate = 0; coordinate < grid.size(axis); ++coordinate) total += within(coordinate);
+  const std::int64_t start = box.start[ruler.dim];
+  const auto first_piece =
+      std::upper_bound(ruler.cuts.begin(), ruler.cuts.end(), start) - ruler.cuts.begin() - 1;
+  for (int coordinate = std::max(0, static_cast<int>(first_piece) - piece) / step;
+       coordinate < grid.size(axis) &&
+       ruler.cuts[piece + coordinate * step] < start + box.shape[ruler.dim];
+       ++coordinate) {
+    total += within(coordinate);
+  }
   return total;
 }
 
@@ -141,8 +151,21 @@ std::int64_t Leg::elements_in_cells_of(AxisSet axes, int position, const Box& bo
   if (axes == 0) return box.shape.numel();
   Shape lengths = box.shape;
   for (const Grid::Ruler& ruler : source.rulers()) {
-    lengths[ruler.dim] = length_in_pieces(source, ruler, axes & axes_of(ruler), position, box, 0, 0,
-                                          static_cast<int>(ruler.cuts.size()) - 1);
+    const AxisSet own = axes & axes_of(ruler);
+    if (own == 0) continue;
+    const int pieces = static_cast<int>(ruler.cuts.size()) - 1;
+    std::int64_t& length = lengths[ruler.dim];
+    const auto measure = [&] {
+      return length_in_pieces(source, ruler, own, position, box, 0, 0, pieces);
+    };
+    if (pieces <= kFewPieces) {
+      length = measure();
+      continue;
+    }
+    const auto [known, is_new] =
+        lengths_.try_emplace({own, source.along(own, position), box.start[ruler.dim], length});
+    if (is_new) known->second = measure();
+    length = known->second;
   }
   return lengths.numel();
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <map>
+
 #include "strategies/grid.h"
 
 namespace tessera::routing {
@@ -54,6 +57,9 @@ class Leg {
   void assign_source_axes(AxisSet still_pending);
   void divide_reduction(AxisSet copies, Aim aim);
   std::int64_t elements_in_cells_of(AxisSet axes, int position, const Box& box) const;
+
+  // Many ranks ask for the same lengths: by axes, offset along them, and range of the dimension.
+  mutable std::map<std::array<std::int64_t, 4>, std::int64_t> lengths_;
 };
 
 // A reduction between meshes is first scattered over the source's own, to this spec. Null for any

@@ -251,6 +251,14 @@ TEST_CASE("figures for 4096 ranks agree with single ranks' plans, and staging is
   CHECK(estimate.bytes_received >= 0.99 * report.bytes_received);
 }
 
+TEST_CASE("figures for a long axis equal the sum of all ranks' plans") {
+  const Mesh mesh = mesh_of("20x2x2");
+  const Spec from = parse_spec(mesh, "f32[203,101]:S0,P,S0");
+  const Layout layout = parse_layout(mesh, GENERATE("S1,R,P", "S1,S0,R", "S0,R,P", "R,S0,P"));
+  const Spec to = make_spec(from->shape, f32, layout);
+  CHECK(report_redistribution(*from, *to).total_bytes == Planned(*from, *to, 80).total);
+}
+
 TEST_CASE("the slices of a piece are its elements, each once and in order") {
   const routing::Piece piece = {{{1, 0, 2}, {3, 4, 5}}, GENERATE(0, 7), GENERATE(23, 60)};
   const int slices = GENERATE(1, 2, 7, 100);
