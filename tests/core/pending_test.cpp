@@ -76,9 +76,9 @@ TEST_CASE("the gradients of infinite norms count their ties in one collective") 
 
 TEST_CASE("a write to a pending value acts on the value") {
   const Tensor total = sum(sharded(tensor({1.0F, 2.0F, 3.0F, 4.0F})));
-  const Layout layout = total.layout();
+  const std::string layout = to_string(total.layout());
   CHECK(clamp_(total, {.max = 2}).item<float>() == 2);
   CHECK(add_(total, 1).item<float>() == 3);
   CHECK(total.fill_(1).item<float>() == 1);
-  CHECK(total.layout() == layout);
+  CHECK(to_string(total.layout()) == layout);
 }

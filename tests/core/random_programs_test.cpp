@@ -287,7 +287,7 @@ class RandomProgram {
 TEST_CASE("random programs give the one-rank values and gradients") {
   const int seed = GENERATE(range(0, 300));
   CAPTURE(seed);
-  CHECK(RandomProgram(seed).run(12) == std::string());
+  CHECK_THAT(RandomProgram(seed).run(12), Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("random programs agree under every candidate, not only the cheapest") {
@@ -301,7 +301,7 @@ TEST_CASE("random programs agree under every candidate, not only the cheapest") 
     // Ranks make different plain tensors, which must not put their choices out of step.
     return all.size() == 1 ? all[0] : all[any.integer(0, static_cast<int>(all.size()) - 1)];
   });
-  CHECK(RandomProgram(seed).run(8) == std::string());
+  CHECK_THAT(RandomProgram(seed).run(8), Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("random programs catch a rule that is wrong") {

@@ -116,7 +116,7 @@ TEST_CASE("modes see the backward pass and hear of collectives") {
 
 TEST_CASE("the schema holds whatever a mode answers") {
   const Tensor x = sharded();
-  const Layout layout = x.layout();
+  const std::string layout = to_string(x.layout());
   Handler copier([](Call& call) -> Tensors {
     call.out.clear();
     return {redistribute(dispatch(call)[0].clone(), Layout::replicated(line_mesh()))};
@@ -126,7 +126,7 @@ TEST_CASE("the schema holds whatever a mode answers") {
     const ModeScope scope(copier);
     const Tensor returned = add_(x, 1);
     CHECK(shares_memory(returned, x));
-    CHECK(returned.layout() == layout);
+    CHECK(to_string(returned.layout()) == layout);
     CHECK_THROWS_WITH(narrow(x, 0, 0, 2), Mentions("promises a view"));
     const ModeScope silent(mute);
     CHECK_THROWS_WITH(exp(x), Mentions("answered with 0 results"));
