@@ -15,6 +15,7 @@ std::uint64_t bits_of(Scalar value) {
 }
 
 Scalar read_scalar(Scanner& in) {
+  if (in.accept("inf")) return HUGE_VAL;
   if (in.at_letter()) return in.one_of("value", {"false", "true"}) == 1;
   const std::string text(in.number_as_written());
   if (text.find_first_not_of("-0123456789") == std::string::npos) return std::stoll(text);

@@ -21,7 +21,7 @@ std::pair<char, bool> read_alias(Scanner& in) {
 std::string read_default(Scanner& in) {
   if (in.accept("\"")) return fmt::format("\"{}\"", in.until('"'));
   if (in.accept("[")) return fmt::format("[{}]", in.until(']'));
-  const std::vector<std::string> words = {"null", "true", "false"};
+  const std::vector<std::string> words = {"null", "true", "false", "inf"};
   if (in.at_letter()) return words[in.one_of("default", words)];
   return std::string(in.number_as_written());
 }

@@ -18,6 +18,11 @@ Scalar number_for(const Parameter& parameter, const Json& value) {
 
 }  // namespace
 
+DefaultValue::DefaultValue(const Parameter& parameter) : arguments_(schema_) {
+  schema_.parameters = {parameter};
+  arguments_.add_defaults();
+}
+
 Invocation::Invocation(std::string_view op, const Json& args)
     : op_(&find_op(op)), arguments_(op_->declaration().schema) {
   const Schema& schema = arguments_.schema();
@@ -33,7 +38,7 @@ Invocation::Invocation(std::string_view op, const Json& args)
     const Json* given = args.find(parameter.name);
     require(given != nullptr || parameter.default_value, "{} needs a value for '{}'\n  {}", op,
             parameter.name, schema.text);
-    add(parameter, given != nullptr ? *given : parse_json(*parameter.default_value));
+    given != nullptr ? add(parameter, *given) : add_default(parameter);
   }
 }
 
@@ -57,6 +62,14 @@ void Invocation::add(const Parameter& parameter, const Json& value) {
     }
     arguments_.add_tensors(static_cast<int>(tensors.size()));
   }
+}
+
+void Invocation::add_default(const Parameter& parameter) {
+  const DefaultValue value(parameter);
+  const Arguments& alone = value.arguments();
+  if (!alone.has(parameter.name)) return arguments_.add_null();
+  if (parameter.type == ParameterType::text) return arguments_.add_text(alone.text(parameter.name));
+  arguments_.add_numbers(alone.numbers(parameter.name));
 }
 
 void Invocation::add_numbers(const Parameter& parameter, const Json& value) {

@@ -10,6 +10,21 @@
 
 namespace tessera::cli {
 
+// A parameter's default, read as a call reads it.
+class DefaultValue {
+ public:
+  explicit DefaultValue(const Parameter& parameter);
+  DefaultValue(const DefaultValue&) = delete;
+  DefaultValue& operator=(const DefaultValue&) = delete;
+
+  // They hold it alone.
+  const Arguments& arguments() const { return arguments_; }
+
+ private:
+  Schema schema_;
+  Arguments arguments_;
+};
+
 // A call of a registered op by name, with its arguments in JSON, before its tensors are made.
 class Invocation {
  public:
@@ -25,6 +40,7 @@ class Invocation {
 
  private:
   void add(const Parameter& parameter, const Json& value);
+  void add_default(const Parameter& parameter);
   void add_numbers(const Parameter& parameter, const Json& value);
 
   const Op* op_;

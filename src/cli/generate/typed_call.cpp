@@ -1,10 +1,11 @@
 #include "src/cli/generate/typed_call.h"
 
 #include <fmt/ranges.h>
-#include <tessera/extend/arguments.h>
 
 #include <algorithm>
 #include <cmath>
+
+#include "src/cli/invocation.h"
 
 namespace tessera::cli {
 namespace {
@@ -63,11 +64,9 @@ std::string number_literal(Scalar number) {
   return number.as<double>() < 0 ? "-HUGE_VAL" : "HUGE_VAL";
 }
 
-// The value is read as a call reads it.
 std::string default_of(const Parameter& parameter) {
-  const Schema alone{.text = {}, .name = {}, .parameters = {parameter}, .returns = {}};
-  Arguments args(alone);
-  args.add_defaults();
+  const DefaultValue value(parameter);
+  const Arguments& args = value.arguments();
   const std::string& name = parameter.name;
   if (!args.has(name)) {
     return parameter.type == ParameterType::integer && parameter.is_list ? "std::nullopt" : "{}";
