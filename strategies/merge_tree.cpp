@@ -16,6 +16,8 @@ void append_rounds(SmallVector<MergeRound, 2>& rounds, int index, int first, int
   append_rounds(rounds, index, start_of(own), own_size);
 
   MergeRound& round = rounds.emplace_back();
+  round.own_block = own;
+  for (int block = 0; block <= blocks; ++block) round.bounds.push_back(start_of(block));
   for (int block = 0; block < blocks; ++block) {
     const int start = start_of(block);
     const int members = start_of(block + 1) - start;

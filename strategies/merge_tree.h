@@ -12,6 +12,9 @@ inline constexpr int kMergeRadix = 8;
 // One round of a merge, for one member. A run of neighbours is cut into blocks, each of which has
 // merged its own summaries already, and every member learns those of the other blocks.
 struct MergeRound {
+  // Block `i` has the members `[bounds[i], bounds[i + 1])`.
+  SmallVector<int, kMergeRadix + 1> bounds;
+  int own_block = 0;
   // A member of each block, in order. For this member's own block it is itself.
   SmallVector<int, kMergeRadix> senders;
   // The members that learn this block's summary from this one.

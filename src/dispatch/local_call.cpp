@@ -1,6 +1,37 @@
 #include "src/dispatch/local_call.h"
 
+#include <algorithm>
+
 namespace tessera {
+namespace {
+
+// Who merges in a stage: the ranks along `axes`, in mesh order.
+struct MergeGroup {
+  Mesh mesh;
+  AxisSet axes;
+};
+
+// Where a dimension nests its axes against the mesh's order, a mesh of those alone puts the ranks
+// in the order of their parts.
+MergeGroup merge_group(const Plan& plan, int stage) {
+  const AxisSet merged = plan.chosen.merge_axes[stage];
+  for (const Spec& input : plan.chosen.inputs) {
+    for (const Split& split : input->layout.splits()) {
+      if (std::is_sorted(split.axes.begin(), split.axes.end())) continue;
+      AxisSet nested = 0;
+      std::vector<std::string> names;
+      for (const int axis : split.axes) {
+        nested |= AxisSet{1} << axis;
+        names.push_back(plan.mesh->axes()[axis].name);
+      }
+      if ((merged & ~nested) != 0) continue;
+      return {plan.mesh->sub(names), ~AxisSet{0} >> (kMaxAxes - names.size())};
+    }
+  }
+  return {*plan.mesh, merged};
+}
+
+}  // namespace
 
 const Array& LocalCall::input(std::string_view name) const {
   static const Array none;
@@ -27,20 +58,22 @@ std::shared_ptr<const void>& LocalCall::kept_by_plan() const { return plan_.prep
 
 Array LocalCall::merge(const Array& summary, const Combine& combine, int stage) const {
   if (!merges(stage)) return summary;
-  return merge_summaries(*plan_.mesh, plan_.chosen.merge_axes[stage], summary, lineage_, combine);
+  const MergeGroup among = merge_group(plan_, stage);
+  return merge_summaries(among.mesh, among.axes, summary, lineage_, combine);
 }
 
 Array LocalCall::gather(const Array& summary, int stage) const {
   if (!merges(stage)) return summary.unsqueeze(0);
-  return gather_summaries(*plan_.mesh, plan_.chosen.merge_axes[stage], summary, lineage_);
+  const MergeGroup among = merge_group(plan_, stage);
+  return gather_summaries(among.mesh, among.axes, summary, lineage_);
 }
 
 std::vector<int> LocalCall::group(int stage) const {
   if (!merges(stage)) return {rank()};
-  const Mesh& mesh = *plan_.mesh;
+  const auto [mesh, axes] = merge_group(plan_, stage);
   std::vector<std::string> names;
   for (int axis = 0; axis < mesh.ndim(); ++axis) {
-    if ((plan_.chosen.merge_axes[stage] >> axis & 1) != 0) names.push_back(mesh.axes()[axis].name);
+    if ((axes >> axis & 1) != 0) names.push_back(mesh.axes()[axis].name);
   }
   return mesh.sub(names).ranks();
 }

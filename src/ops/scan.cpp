@@ -5,11 +5,10 @@
 #include "src/array/elementwise.h"
 #include "src/dispatch/backward.h"
 #include "src/dispatch/local_call.h"
+#include "strategies/merge_tree.h"
 
 namespace tessera {
 namespace {
-
-using expr::Exprs;
 
 // The sum of the parts of each row that the scan passes before it reaches this rank's.
 Array carry_from_others(const LocalCall& call, const Array& terms, int dim, bool is_reversed) {
@@ -18,19 +17,25 @@ Array carry_from_others(const LocalCall& call, const Array& terms, int dim, bool
   shape[dim] = 1;
   Array sum(shape, compute, terms.device());
   reduce_into(sum, terms, Reduce::sum);
-  const Array totals = call.gather(sum);
 
-  std::vector<std::uint8_t> is_passed;
-  const std::int64_t start = call.box(0).start[dim];
-  for (const Box& box : call.gathered_boxes("input")) {
-    is_passed.push_back(is_reversed ? box.start[dim] > start : box.start[dim] < start);
-  }
-  Shape stacked(totals.rank(), 1);
-  stacked[0] = totals.size(0);
-  const Array mask = upload(is_passed.data(), stacked, boolean, terms.device());
+  // Each round of the merge shows the totals of longer runs of parts.
+  const auto rounds = routing::merge_rounds(call.gathered_position(),
+                                            static_cast<int>(call.gathered_boxes("input").size()));
+  Shape stacked = shape;
+  stacked.insert(stacked.begin(), std::ssize(rounds));
+  const Array passed(stacked, compute, terms.device());
+  int round = 0;
+  call.merge(sum, [&](const Array& merged, const Array& totals) {
+    const int own = rounds[round].own_block;
+    reduce_into(passed.narrow(0, round, 1),
+                is_reversed ? totals.narrow(0, own + 1, totals.size(0) - own - 1)
+                            : totals.narrow(0, 0, own),
+                Reduce::sum);
+    if (++round < std::ssize(rounds)) reduce_into(merged.unsqueeze(0), totals, Reduce::sum);
+  });
+  if (rounds.size() == 1) return passed.select(0, 0);
   Array carry(shape, compute, terms.device());
-  evaluate_reduced(carry.unsqueeze(0), Reduce::sum, {&mask, &totals}, {}, compute,
-                   [](const Exprs& in) -> Exprs { return {where(in[0] != 0, in[1], 0)}; });
+  reduce_into(carry.unsqueeze(0), passed, Reduce::sum);
   return carry;
 }
 

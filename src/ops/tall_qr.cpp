@@ -3,6 +3,7 @@
 #include "src/array/elementwise.h"
 #include "src/array/kernels/factorization.h"
 #include "src/dispatch/local_call.h"
+#include "strategies/merge_tree.h"
 
 namespace tessera {
 namespace {
@@ -15,6 +16,13 @@ Array chunks_of(const Array& rows, std::int64_t count, std::int64_t height) {
 
 Array rows_from(const Array& rows, std::int64_t first) {
   return rows.narrow(1, first, rows.size(1) - first);
+}
+
+// Fills `square` with `rows`, and zeros below them.
+void pad_into(const Array& square, const Array& rows) {
+  copy(square.narrow(1, 0, rows.size(1)), rows);
+  const Array rest = rows_from(square, rows.size(1));
+  if (rest.numel() > 0) copy(rest, filled(rest.shape(), 0, rest.dtype(), rest.device()));
 }
 
 // On the CPU, chunks keep a long matrix's passes in the cache and give threads their shares. Each
@@ -102,33 +110,50 @@ TallQr::TallQr(const LocalCall& call, const Array& rows, int dim, bool is_full) 
   }
   if (call.merges() && stack.size(1) > stack.size(2))
     stack = levels_.emplace_back(stack, stack.size(1)).stack();
-  count_ = stack.size(1);
-  last_.emplace(call.merges() ? exchange(call, stack, dim) : stack);
+  if (call.merges()) {
+    merge(call, stack, dim);
+  } else {
+    stacks_.push_back({Reflectors(stack), 0, stack.size(1)});
+  }
 }
 
-Array TallQr::exchange(const LocalCall& call, const Array& rows, int dim) {
+void TallQr::merge(const LocalCall& call, const Array& rows, int dim) {
   const std::int64_t batch = rows.size(0);
   const std::int64_t n = rows.size(2);
-  const Array summary = filled({batch, n, n}, 0, accumulator_of(rows.dtype()), rows.device());
-  copy(summary.narrow(1, 0, count_), rows);
-  const Array summaries = call.gather(summary);
+  const Array summary({batch, n, n}, accumulator_of(rows.dtype()), rows.device());
+  pad_into(summary, rows);
 
-  // The padding of short parts is left out: Q could put weight there, where no rank has rows.
   const std::vector<Box> parts = call.gathered_boxes("A");
-  const int own = call.gathered_position();
-  const Array stack({batch, std::ssize(parts) * n, n}, summary.dtype(), rows.device());
-  std::int64_t height = 0;
-  for (int i = 0; i < std::ssize(parts); ++i) {
-    const std::int64_t count = std::min(parts[i].shape[dim], n);
-    if (i == own) first_ = height;
-    copy(stack.narrow(1, height, count), summaries.select(0, i).narrow(1, 0, count));
-    height += count;
-  }
-  return stack.narrow(1, 0, height);
+  const auto rounds =
+      routing::merge_rounds(call.gathered_position(), static_cast<int>(parts.size()));
+  call.merge(summary, [&](const Array& merged, const Array& squares) {
+    const routing::MergeRound& round = rounds[stacks_.size()];
+    Stack& stack = stacks_.emplace_back();
+    // The padding of short parts is left out: Q could put weight there, where no rank has rows.
+    const Array room({batch, squares.size(0) * n, n}, merged.dtype(), merged.device());
+    std::int64_t height = 0;
+    for (int block = 0; block < squares.size(0); ++block) {
+      std::int64_t count = 0;
+      for (int part = round.bounds[block]; part < round.bounds[block + 1]; ++part) {
+        count = std::min(count + parts[part].shape[dim], n);
+      }
+      if (block == round.own_block) stack = {std::nullopt, height, count};
+      copy(room.narrow(1, height, count), squares.select(0, block).narrow(1, 0, count));
+      height += count;
+    }
+    const Array stacked = room.narrow(1, 0, height);
+    if (height >= n) stack.factors.emplace(stacked);
+    if (stacks_.size() == rounds.size()) return;
+    pad_into(merged, stack.factors ? stack.factors->triangle() : stacked);
+  });
 }
 
 void TallQr::multiply(const Array& out, const Array& top) const {
-  Array product = last_->times(top).narrow(1, first_, count_);
+  Array product = top;
+  for (auto stack = stacks_.rbegin(); stack != stacks_.rend(); ++stack) {
+    if (stack->factors) product = stack->factors->times(product);
+    product = product.narrow(1, stack->first, stack->count);
+  }
   if (levels_.empty()) return copy(out, product);
   for (std::size_t i = levels_.size() - 1; i > 0; --i) {
     const Array longer = by_columns(levels_[i - 1].stack().shape(), top.dtype(), top.device());

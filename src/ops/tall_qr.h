@@ -52,26 +52,32 @@ class Shortening {
 };
 
 // The QR factorization of matrices whose rows may be split between ranks. Each rank shortens its
-// own rows to a square; all exchange those, and all factor their stack. The Gram matrix would
-// square the condition number.
+// own rows to a square, and each round of their merge factors a stack of such squares. The Gram
+// matrix would square the condition number.
 class TallQr {
  public:
   // `rows` are this rank's, which lie along `dim` of the call's argument `A`. Q is square if it
   // `is_full`, which no split allows.
   TallQr(const LocalCall& call, const Array& rows, int dim, bool is_full);
 
-  Array triangle() const { return last_->triangle(); }
+  Array triangle() const { return stacks_.back().factors->triangle(); }
   // Writes this rank's rows of Q times the square `top`.
   void multiply(const Array& out, const Array& top) const;
 
  private:
-  Array exchange(const LocalCall& call, const Array& rows, int dim);
+  // What a round of the merge stacked, or all the rows if there is no merge.
+  struct Stack {
+    // None if it has fewer rows than columns, and so goes on as it is.
+    std::optional<Reflectors> factors;
+    // The rows that stand for this rank's.
+    std::int64_t first = 0;
+    std::int64_t count = 0;
+  };
+
+  void merge(const LocalCall& call, const Array& rows, int dim);
 
   std::vector<Shortening> levels_;
-  std::optional<Reflectors> last_;
-  // This rank's share of what `last_` factors.
-  std::int64_t first_ = 0;
-  std::int64_t count_ = 0;
+  std::vector<Stack> stacks_;
 };
 
 }  // namespace tessera

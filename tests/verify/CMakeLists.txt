@@ -14,3 +14,9 @@ foreach(mesh 1 2 3 4 2x2)
   set_tests_properties(cases.${mesh} cases.every_candidate.${mesh}
                        PROPERTIES PROCESSORS ${ranks} TIMEOUT 600)
 endforeach()
+
+# Summaries merge in a tree only among more than 8 ranks.
+add_test(NAME cases.trees
+         COMMAND ${PROJECT_SOURCE_DIR}/scripts/launch 10 $<TARGET_FILE:tessera_cli> verify ${cases}
+                 --mesh 2x5 --only "^(cumsum/random|qr/tall|svd/tall)$" --every-candidate)
+set_tests_properties(cases.trees PROPERTIES PROCESSORS 10 TIMEOUT 600)

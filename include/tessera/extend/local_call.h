@@ -44,8 +44,8 @@ class LocalCall {
   /// The merge of the ranks' contiguous summaries, in one collective and with the same bits on
   /// each. `combine` must be associative. Without a split it returns `summary`.
   Array merge(const Array& summary, const Combine& combine, int stage = 0) const;
-  /// Every rank's summary, stacked along a new first dimension. Mesh order need not be the order of
-  /// the shards: `gathered_boxes` tells which part of an operand each one stands for.
+  /// Every rank's summary, stacked; among more than 8 ranks that costs more than the rule's price.
+  /// Both take one dimension's parts in order. `gathered_boxes` tells which each one stands for.
   Array gather(const Array& summary, int stage = 0) const;
   std::vector<Box> gathered_boxes(std::string_view name, int stage = 0) const;
   /// This rank's position in that stack.
