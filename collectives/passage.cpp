@@ -1,7 +1,5 @@
 #include "collectives/passage.h"
 
-#include <limits>
-
 #include "src/array/elementwise.h"
 #include "src/layout/hash.h"
 
@@ -10,6 +8,9 @@ namespace {
 
 using routing::Piece;
 using routing::Transfer;
+
+// Only the first round of a started transfer overlaps with other work, so its rounds are large.
+constexpr std::int64_t kOverlappedBytes = 256 << 20;
 
 void for_each_box(const Piece& piece, int slice, int slices, const auto& visit) {
   if (slices == 1 && piece.size() == piece.box.shape.numel()) return visit(piece.box);
@@ -48,7 +49,7 @@ Passage::Passage(std::span<const Passenger* const> passengers, Mode mode)
                      Collective::can_share_memory(group_, passengers[0]->route->to->device)),
       round_bytes_(shares_memory_           ? Collective::shared_round_bytes()
                    : mode == Mode::blocking ? routing::kStagingBytes
-                                            : std::numeric_limits<std::int64_t>::max() / 4),
+                                            : kOverlappedBytes),
       collective_(open()) {
   start_round();
 }

@@ -19,7 +19,7 @@ class Passage {
  public:
   enum class Mode {
     blocking,
-    // Other collectives may come before `finish`. All of the first phase is under way by then.
+    // Other collectives may come before `finish`. The first round is under way by then.
     overlapped,
   };
 
