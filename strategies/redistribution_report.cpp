@@ -35,8 +35,7 @@ std::string first_step(const Leg& leg) {
   const Mesh& mesh = leg.from.layout.mesh();
   if (!leg.moves_data()) return "each rank keeps what it needs of its own part; nothing is sent";
   if (!leg.is_one_mesh) {
-    return fmt::format("each rank of mesh {} gets what it lacks from the nearest holder in mesh {}",
-                       leg.to.layout.mesh(), mesh);
+    return "each rank of the new mesh gets what it lacks from the nearest holder in the old one";
   }
   const AxisSet resharded = leg.source.sharded & leg.crossed_axes();
   if (leg.reduced == 0) {

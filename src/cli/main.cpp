@@ -290,6 +290,7 @@ class CommandLine {
         }
         fail("unknown option '{}'; {}", word, suggest(word.substr(0, word.find('=')), valid));
       }
+      require(context.get_name() != "dry-run", "unexpected '{0}'; did you mean '-- {0}'?", word);
       require(&context == &app_, "unexpected '{}'; see `{}`", word, help);
       for (const CLI::App* each : app_.get_subcommands({})) valid.push_back(each->get_name());
       fail("unknown command '{}'; {}", word, suggest(word, valid));
@@ -343,7 +344,7 @@ class CommandLine {
     if (command() != "plan") return app_.help();
     if (plan_.op != "redistribute") {
       require(tensor_.to.empty() && tensor_.svg.empty(),
-              "--to and --svg are for `plan redistribute`, not `plan {}`", plan_.op);
+              "--to and --svg are not for `plan {}`; did you mean 'redistribute'?", plan_.op);
       return plan_op(plan_, format());
     }
     require(plan_.operands.size() == 1 && plan_.args.empty() && !plan_.backward,

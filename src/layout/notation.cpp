@@ -74,6 +74,10 @@ Layout read_layout(const Mesh& mesh, Scanner& in) {
     }
   } while (in.accept(","));
   in.expect_end();
+  if (std::ssize(placements) < mesh.ndim()) {
+    in.refuse(
+        fmt::format("mesh {} needs one placement for each of its {} axes", mesh, mesh.ndim()));
+  }
 
   Layout layout(mesh, std::move(placements));
   for (const auto& [dim, by_depth] : axis_at_depth) {
@@ -94,6 +98,8 @@ std::string to_string(Reduce reduce) { return reduce_names()[static_cast<int>(re
 DType parse_dtype(std::string_view text) { return parse_word<DType>("dtype", text, dtype_names()); }
 
 Device parse_device(std::string_view text) {
+  // By its spelling, the nearest word is the wrong one.
+  require(text != "gpu", "unknown device 'gpu'; did you mean 'cuda'?");
   return parse_word<Device>("device", text, device_names());
 }
 

@@ -30,6 +30,15 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// As `f32` does `float32`, and `S` does `Shard`.
+bool abbreviates(std::string_view brief, std::string_view word) {
+  if (brief.empty() || word.empty() || !same_letter(brief[0], word[0])) return false;
+  for (const char letter : word) {
+    if (!brief.empty() && same_letter(brief[0], letter)) brief.remove_prefix(1);
+  }
+  return brief.empty();
+}
+
 }  // namespace
 
 std::string suggest(std::string_view word, const std::vector<std::string>& valid) {
@@ -43,6 +52,9 @@ std::string suggest(std::string_view word, const std::vector<std::string>& valid
       });
   const bool is_near = 2 * edit_distance(word, nearest) <= std::max(word.size(), nearest.size());
   if (is_near || valid.size() > kMostListed) return fmt::format("did you mean '{}'?", nearest);
+  for (const std::string& brief : valid) {
+    if (abbreviates(brief, word)) return fmt::format("did you mean '{}'?", brief);
+  }
   return fmt::format("expected one of {}", fmt::join(valid, ", "));
 }
 

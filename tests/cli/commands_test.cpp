@@ -54,6 +54,7 @@ TEST_CASE("help, the version and an op's portrait") {
   CHECK_THAT(output_of("tessera"), Mentions("dry-run") && Mentions("Examples"));
   CHECK_THAT(output_of("tessera plan --help"), Mentions("--backward") && Mentions("Examples"));
   CHECK_THAT(output_of("tessera ops topk"), Mentions("int k") && Mentions("--arg k=VALUE"));
+  CHECK_THAT(output_of("tessera ops layer_norm"), Mentions(",\n      float eps"));
 }
 
 TEST_CASE("a mistake is answered with its place and the nearest valid word") {
@@ -71,7 +72,12 @@ TEST_CASE("a mistake is answered with its place and the nearest valid word") {
       {"plan neg 'f32[4]' 'f32[4]' --mesh 2", "no tensor parameter left"},
       {"plan matmul 'f32[2,3]' 'f32[4,5]' --mesh 2", "[2,3]"},
       {"plan redistribute 'f32[4]' --mesh 2", "--to"},
-      {"plan neg 'f32[4]' --mesh 2 --device gpu", "did you mean 'cpu'"},
+      {"plan neg 'f32[4]' --mesh 2 --device gpu", "did you mean 'cuda'"},
+      {"show 'float32[4]' --mesh 2", "did you mean 'f32'"},
+      {"show 'f32[4]:Shard(0)' --mesh 2", "did you mean 'S'"},
+      {"plan add 'f32[4]:R,R' 'f32[4]:S0' --mesh 2x2", "f32[4]:S0\n           ^"},
+      {"plan redistribut 'f32[4]' --to S0 --mesh 2", "did you mean 'redistribute'"},
+      {"dry-run --ranks 2 train_gpt", "did you mean '-- train_gpt'"},
       {"dry-run --ranks 2 -- true", "tessera::run"},
       {"dry-run --ranks 2 --rank 2 -- true", "has no rank 2"},
       {"dry-run --ranks 2 -- train_gpt --mesh tp=3", "needs 3 ranks"},
@@ -95,6 +101,7 @@ TEST_CASE("show draws who holds what") {
   CHECK_THAT(output_of("tessera show 'f32[]:P' --mesh 2 --color always"),
              Mentions("ranks 0+1") && Mentions("\x1b["));
   CHECK(count_of("empty", output_of("tessera show 'i8[2]:S0' --mesh 4")) == 2);
+  CHECK(count_of("[1024]", output_of("tessera show 'f32[8192]:S0' --mesh 8")) == 8);
   const std::string huge = output_of("tessera show 'f32[99,99,99]:S0,S1,S2' --mesh 16x16x16");
   CHECK_THAT(huge, Mentions("rank 4095"));
   CHECK(count_of("\n", huge) < 50);
@@ -132,6 +139,30 @@ TEST_CASE("plan tells what an op and its gradient will do") {
 
   CHECK(placements_of(json_of("plan mul 'f32[4]:P' 3.0 --mesh 2")) == R"(["P"])");
   CHECK(placements_of(json_of("plan mul 'f32[4]:P' --arg other=0 --mesh 2")) == R"(["R"])");
+}
+
+TEST_CASE("plan counts the bytes of the rank that receives most") {
+  // Ranks 2 and 3 swap the summaries of 99 rows, and rank 0 has only one.
+  CHECK(json_of("plan softmax 'f32[100,40960]:S0[0:1:100],S1' --mesh 2x2 --arg dim=1")
+            .at("bytes_received")
+            .integer() == 99 * 8);
+  // Each rank lacks 90 elements of one tensor and 10 of the other.
+  CHECK(
+      json_of("plan cat 'f32[100]:S0[0:10:100]' 'f32[100]:S0[0:90:100]' 'f32[1000000]:R' --mesh 2")
+          .at("bytes_received")
+          .integer() == 100 * 4);
+}
+
+TEST_CASE("scans and factorizations merge in a tree on many ranks, as they are priced") {
+  const auto [call, summary_bytes] = GENERATE(table<std::string, int>({
+      {"svdvals 'f32[1048576,64]:S0' --mesh 512", 64 * 64 * 4},
+      {"qr 'f32[1048576,64]:S0' --mesh 512", 64 * 64 * 4},
+      {"cumsum 'f32[3,1048576]:S1@1,S1@0' --arg dim=1 --mesh 32x16", 3 * 4},
+  }));
+  const Json plan = json_of("plan " + call);
+  const Json chosen = plan.at("ops").items()[0].at("candidates").items()[0];
+  CHECK(plan.at("bytes_received").integer() == 3 * 7 * summary_bytes);
+  CHECK(chosen.at("bytes_received").integer() == 3 * 7 * summary_bytes);
 }
 
 TEST_CASE("plan redistribute gives the figures of the whole mesh, by the topology in force") {

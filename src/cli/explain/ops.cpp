@@ -122,14 +122,13 @@ std::string portrait(const Declaration& op, Format format) {
             : parameter.is_list        ? " TENSOR..."
                                        : " TENSOR";
   }
-  const auto section = [&](std::string_view title, std::string_view body, int hanging = 0) {
-    return styled(title, kBold, format) + '\n' + wrapped(body, 2, hanging);
-  };
-  return section(fmt::format("{} ({}; {})", op.schema.name, op.family, nature_of(op)),
-                 fmt::format("{}", fmt::join(find_op(op.schema.name).forms(), "\n")), 4) +
-         '\n' +
-         section("Under sharding", op.sharding.empty() ? "Only other ops call it." : op.sharding) +
-         '\n' + section("For the rule and the candidates of one call", call + " --mesh MESH");
+  if (op.schema.name == "redistribute") call = "tessera plan redistribute TENSOR --to PLACEMENTS";
+  const auto title = [&](std::string_view words) { return styled(words, kBold, format) + '\n'; };
+  return title(fmt::format("{} ({}; {})", op.schema.name, op.family, nature_of(op))) +
+         wrapped(fmt::format("{}", fmt::join(find_op(op.schema.name).forms(), "\n")), 2, 4, ',') +
+         '\n' + title("Under sharding") +
+         wrapped(op.sharding.empty() ? "Only other ops call it." : op.sharding, 2) + '\n' +
+         title("For the rule and the candidates of one call") + "  " + call + " --mesh MESH\n";
 }
 
 }  // namespace

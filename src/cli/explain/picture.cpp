@@ -70,9 +70,10 @@ class Drafter {
     const bool is_empty = shape.numel() == 0;
     const bool is_shared = !replica_axes_.empty() || !pending_axes_.empty();
     return {(is_shared ? "ranks " : "rank ") + holders(place),
-            is_empty           ? "empty"
-            : shape.rank() < 2 ? count_text(shape.numel(), "element")
-                               : fmt::format("{}", fmt::join(shape, "×")),
+            is_empty            ? "empty"
+            : shape.rank() == 0 ? "scalar"
+            : shape.rank() == 1 ? fmt::format("{}", shape)
+                                : fmt::format("{}", fmt::join(shape, "×")),
             colour_of(first), is_empty};
   }
 

@@ -117,8 +117,9 @@ std::string plan_redistribution(const TensorOptions& options, Format format) {
   const std::string title =
       mesh == target
           ? fmt::format("redistribute {} → {} on mesh {}", *specs[0], specs[1]->layout, mesh)
-          : fmt::format("redistribute {} on mesh {} → {} on mesh {}", *specs[0], mesh,
-                        specs[1]->layout, target);
+          : fmt::format("redistribute {} on mesh {} → {} on mesh {}{}", *specs[0], mesh,
+                        specs[1]->layout, target,
+                        options.to_ranks.empty() ? "" : " of ranks " + options.to_ranks);
   std::string text = styled(title, kBold, format) + "\n\n";
   for (std::size_t step = 0; step < report.steps.size(); ++step) {
     text += wrapped(fmt::format("{}. {}", step + 1, report.steps[step]), 2, 3);

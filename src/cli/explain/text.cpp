@@ -26,6 +26,19 @@ std::vector<std::string_view> split_at(std::string_view text, char separator) {
   return parts;
 }
 
+// What stays on one line: words, or the runs of them that end in `last` if that is given.
+std::vector<std::string_view> words_of(std::string_view text, char last) {
+  std::vector<std::string_view> runs;
+  for (const std::string_view word : split_at(text, ' ')) {
+    if (last == '\0' || runs.empty() || runs.back().ends_with(last)) {
+      runs.push_back(word);
+    } else {
+      runs.back() = {runs.back().begin(), word.end()};
+    }
+  }
+  return runs;
+}
+
 }  // namespace
 
 std::string bytes_text(std::int64_t bytes) {
@@ -48,7 +61,7 @@ std::string axes_text(const Mesh& mesh, const std::vector<int>& axes) {
   std::vector<std::string> names;
   for (const int axis : axes) {
     const std::string& name = mesh.axes()[axis].name;
-    names.push_back(name == std::to_string(axis) ? "axis " + name : name);
+    names.push_back(std::isdigit(static_cast<unsigned char>(name[0])) != 0 ? "axis " + name : name);
   }
   return fmt::format("{}", fmt::join(names, ", "));
 }
@@ -78,12 +91,12 @@ std::string centred(std::string_view text, int width) {
   return repeated(" ", spare / 2) + std::string(text) + repeated(" ", spare - spare / 2);
 }
 
-std::string wrapped(std::string_view text, int indent, int hanging) {
+std::string wrapped(std::string_view text, int indent, int hanging, char break_after) {
   std::string result;
   for (const std::string_view paragraph : split_at(text, '\n')) {
     std::string line = repeated(" ", indent);
     std::string_view separator;
-    for (const std::string_view word : split_at(paragraph, ' ')) {
+    for (const std::string_view word : words_of(paragraph, break_after)) {
       if (!separator.empty() && width_of(line) + 1 + width_of(word) > kPageWidth) {
         result += std::exchange(line, repeated(" ", indent + hanging)) + '\n';
         separator = "";

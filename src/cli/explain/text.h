@@ -29,7 +29,9 @@ int width_of(std::string_view text);
 std::string repeated(std::string_view text, int count);
 std::string centred(std::string_view text, int width);
 // Lines that fit the page, each indented and ended. Those that continue one get `hanging` more.
-std::string wrapped(std::string_view text, int indent = 0, int hanging = 0);
+// They break at any space, or only at those that follow `break_after`.
+std::string wrapped(std::string_view text, int indent = 0, int hanging = 0,
+                    char break_after = '\0');
 
 // A terminal's codes for `Format::colour`; other formats leave text as it is.
 inline constexpr std::string_view kBold = "1", kDim = "2", kGreen = "1;32", kYellow = "1;33";

@@ -16,6 +16,9 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+// On meshes up to this size the call is made as each rank in turn, which gives exact counts.
+constexpr int kMostPlayedRanks = 64;
+
 // JSON, but a word needs no quotes: a tensor, a dtype, `sum` or `inf`.
 Json read_value(const std::string& text) {
   const bool is_literal = text == "true" || text == "false" || text == "null";
@@ -79,7 +82,7 @@ std::string factor_text(const Factor& factor, const Words& operands, const Words
 PlannedOp plan_of(const Rule& rule, std::vector<Candidate> candidates) {
   const int shown = static_cast<int>(rule.outputs.size()) - rule.args.schema().saved_count;
   for (Candidate& candidate : candidates) candidate.outputs.resize(shown);
-  PlannedOp op{rule.args.schema().name, rule.inputs, {}, std::move(candidates)};
+  PlannedOp op{rule.args.schema().name, rule.inputs, {}, std::move(candidates), {}};
   Words operands;
   for (int i = 0; i < std::ssize(rule.inputs); ++i) operands.push_back(operand_name(rule.args, i));
   Words results;
@@ -105,7 +108,7 @@ class Recorder final : public Observer {
       : pass_(pass), chooser_([this](Rule& rule) {
           const std::vector<Candidate> candidates = rank_candidates(rule);
           pass_.ops.push_back(plan_of(rule, candidates));
-          return candidates[0];
+          return pass_.ops.back().chosen = candidates[0];
         }) {}
 
   void on_collective(const Collective& collective) override {
@@ -142,8 +145,56 @@ class Recorder final : public Observer {
   PlanChooser chooser_;
 };
 
-Pass trace_backward(const Invocation& call, const std::vector<Tensor>& inputs,
-                    const std::vector<Tensor>& outputs) {
+// Counts what one rank receives in a pass that is recorded, and so needs no search.
+class Counter final : public Observer {
+ public:
+  explicit Counter(Pass& pass)
+      : pass_(pass), chooser_([this](Rule&) { return pass_.ops.at(ops_++).chosen; }) {
+    pass_.most_received = pass_.most_received.value_or(0);
+  }
+
+  void on_collective(const Collective& collective) override {
+    std::int64_t& most = pass_.collectives.at(collectives_++).cost.bytes_received;
+    most = rank() == 0 ? collective.bytes_received : std::max(most, collective.bytes_received);
+    received_ += collective.bytes_received;
+    pass_.most_received = std::max(*pass_.most_received, received_);
+  }
+
+ private:
+  Pass& pass_;
+  PlanChooser chooser_;
+  std::size_t ops_ = 0;
+  std::size_t collectives_ = 0;
+  std::int64_t received_ = 0;
+};
+
+// Running statistics and the weights of classes take no gradient.
+bool is_constant(const Arguments& args, int operand) {
+  const std::string& name = args.parameter_of(operand).name;
+  return name.starts_with("running_") || (name == "weight" && args.has("target"));
+}
+
+// Makes the call as `rank`, with a `Watcher` on each pass.
+template <class Watcher>
+void play(Trace& trace, const Invocation& call, int rank) {
+  start_dry_run(trace.mesh.size(), rank);
+  std::vector<Tensor> inputs;
+  for (const Spec& spec : trace.operands) {
+    const bool wants_gradient = trace.backward && is_floating(spec->dtype) &&
+                                !is_constant(call.arguments(), std::ssize(inputs));
+    inputs.push_back(allocate_tensor(spec, 0));
+    if (wants_gradient) inputs.back().requires_grad_();
+  }
+  std::optional<Watcher> watcher(std::in_place, trace.forward);
+  const std::vector<Tensor> outputs = call(inputs);
+  watcher.reset();
+  trace.forward.results.clear();
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    trace.forward.results.emplace_back(result_name(call.arguments().schema(), i),
+                                       outputs[i].impl().spec);
+  }
+  if (!trace.backward) return;
+
   std::vector<Tensor> roots;
   std::vector<Tensor> seeds;
   for (const Tensor& output : outputs) {
@@ -152,22 +203,15 @@ Pass trace_backward(const Invocation& call, const std::vector<Tensor>& inputs,
     seeds.push_back(empty_like(output));
   }
   require(!roots.empty(), "--backward: no result of this call has a gradient");
-  Pass pass;
-  {
-    Recorder recorder(pass);
-    backward(roots, seeds);
-  }
+  watcher.emplace(*trace.backward);
+  backward(roots, seeds);
+  watcher.reset();
+  trace.backward->results.clear();
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (!inputs[i].requires_grad() || !inputs[i].grad().defined()) continue;
-    pass.results.emplace_back(operand_name(call.arguments(), i), inputs[i].grad().impl().spec);
+    trace.backward->results.emplace_back(operand_name(call.arguments(), i),
+                                         inputs[i].grad().impl().spec);
   }
-  return pass;
-}
-
-// Running statistics and the weights of classes take no gradient.
-bool is_constant(const Arguments& args, int operand) {
-  const std::string& name = args.parameter_of(operand).name;
-  return name.starts_with("running_") || (name == "weight" && args.has("target"));
 }
 
 }  // namespace
@@ -175,6 +219,7 @@ bool is_constant(const Arguments& args, int operand) {
 Traffic Pass::traffic() const {
   Traffic total;
   for (const PlannedCollective& collective : collectives) total += collective.cost;
+  total.bytes_received = most_received.value_or(total.bytes_received);
   return total;
 }
 
@@ -187,24 +232,11 @@ double Pass::seconds() const {
 Trace::Trace(const PlanOptions& options)
     : mesh(Mesh::imagined(parse_axes(options.mesh), {.device = options.device})) {
   const Invocation call(options.op, read_arguments(options));
-  start_dry_run(mesh.size(), 0);
-  std::vector<Tensor> inputs;
-  for (const Json& operand : call.operands()) {
-    const Spec& spec = operands.emplace_back(parse_spec(mesh, operand.text()));
-    const bool wants_gradient = options.backward && is_floating(spec->dtype) &&
-                                !is_constant(call.arguments(), std::ssize(inputs));
-    inputs.push_back(allocate_tensor(spec, 0));
-    if (wants_gradient) inputs.back().requires_grad_();
-  }
-  std::vector<Tensor> outputs;
-  {
-    Recorder recorder(forward);
-    outputs = call(inputs);
-  }
-  for (int i = 0; i < std::ssize(outputs); ++i) {
-    forward.results.emplace_back(result_name(call.arguments().schema(), i), outputs[i].impl().spec);
-  }
-  if (options.backward) backward = trace_backward(call, inputs, outputs);
+  for (const Json& operand : call.operands()) operands.push_back(parse_spec(mesh, operand.text()));
+  if (options.backward) backward.emplace();
+  play<Recorder>(*this, call, 0);
+  if (mesh.size() > kMostPlayedRanks) return;
+  for (int rank = 0; rank < mesh.size(); ++rank) play<Counter>(*this, call, rank);
 }
 
 }  // namespace tessera::cli

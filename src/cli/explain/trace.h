@@ -14,6 +14,8 @@ struct PlannedOp {
   std::vector<std::pair<std::string, std::string>> rule;
   // Best first, without the outputs that only the gradient sees.
   std::vector<Candidate> candidates;
+  // The first of them, whole.
+  Candidate chosen;
 };
 
 struct PlannedCollective {
@@ -27,6 +29,8 @@ struct Pass {
   std::vector<PlannedCollective> collectives;
   // Outputs or gradients, with their names.
   std::vector<std::pair<std::string, Spec>> results;
+  // By one rank in the whole pass. Without it, the most in each collective is added up.
+  std::optional<std::int64_t> most_received;
 
   Traffic traffic() const;
   // Of communication and local work.
