@@ -74,7 +74,10 @@ void finish(std::vector<Tensor>& gradients, const std::vector<Spec>& specs) {
 
 class Engine {
  public:
-  explicit Engine(const Caller& caller) : caller_(caller) {}
+  explicit Engine(const Caller& caller) : caller_(caller) {
+    run_recorded("the backward pass began");
+    unrecorded_.emplace(nullptr);
+  }
 
   void seed(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds) {
     on_behalf_of(caller_, [&] {
@@ -147,6 +150,7 @@ class Engine {
 
   Caller caller_;
   NoGrad no_grad_;
+  std::optional<RecordingScope> unrecorded_;
   std::map<std::uint64_t, Waiting, std::greater<>> waiting_;
 };
 
@@ -182,7 +186,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   for (const Tensor& input : inputs) {
     require(input.requires_grad(), "grad: input {} does not require gradients ({})", specs.size(),
             site);
-    wanted.emplace(input.impl().edge.node.get(), specs.size());
+    wanted.emplace(current(input).edge.node.get(), specs.size());
     specs.push_back(input.impl().spec);
   }
   Engine engine(caller);
@@ -190,7 +194,8 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   std::vector<Tensor> gradients(inputs.size());
   engine.run([&](const std::shared_ptr<Node>& node, const Tensors& arrived) {
     for (auto [entry, end] = wanted.equal_range(node.get()); entry != end; ++entry) {
-      gradients[entry->second] = arrived[inputs[entry->second].impl().edge.output];
+      gradients[entry->second] =
+          node->gradient_of(inputs[entry->second].impl().edge.output, arrived);
     }
   });
   on_behalf_of(caller, [&] { finish(gradients, specs); });

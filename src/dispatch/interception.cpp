@@ -47,6 +47,7 @@ bool is_view_of(const Tensor& result, const Tensor& base) {
 
 // A wrapper's view may be a copy of what it stands for, but then it must refuse writes.
 void enforce_view(const Call& call, const Tensor& base, Tensor& result) {
+  if (result.impl().promise.by != nullptr) return;
   const Wrapper* wrapper = wrapper_of(result);
   if (wrapper == nullptr && wrapper_of(base) == nullptr) {
     require(is_view_of(result, base),

@@ -1,6 +1,7 @@
 #include "src/dispatch/mode_stack.h"
 
 #include "collectives/observer.h"
+#include "src/dispatch/recording.h"
 
 namespace tessera {
 namespace {
@@ -33,6 +34,8 @@ class Relay final : public Observer {
 }  // namespace
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local ModeStack this_thread_modes;
+[[gnu::tls_model("initial-exec")]] constinit thread_local Recording* this_thread_recording =
+    nullptr;
 
 struct detail::StackScope::Frame {
   void activate() const { this_thread_modes = {modes.data(), modes.size(), &listeners}; }

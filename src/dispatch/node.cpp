@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "src/dispatch/recording.h"
+
 namespace tessera {
 namespace {
 
@@ -54,6 +56,7 @@ void record_step(const Tensor& output, const Tensors& inputs,
                    [](const Tensor& input) { return input.requires_grad(); })) {
     return;
   }
+  run_recorded("a step of the backward pass was added by hand");
   const auto step = std::make_shared<Step>(std::move(backward));
   for (const Tensor& input : inputs) step->next.push_back(input.impl().edge);
   step->outputs.push_back(output.impl().spec);

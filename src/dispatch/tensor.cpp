@@ -120,6 +120,7 @@ Tensor Tensor::detach() const {
 }
 
 bool Tensor::requires_grad() const {
+  if (impl().promise.by != nullptr) return impl().promise.requires_grad;
   if (!impl().wrapper) return current(*this).edge.node != nullptr;
   const std::vector<Tensor> inner = impl().wrapper->flatten();
   return std::any_of(inner.begin(), inner.end(),
@@ -127,8 +128,9 @@ bool Tensor::requires_grad() const {
 }
 
 Tensor Tensor::requires_grad_(bool required) const {
+  if (!impl().wrapper && required == requires_grad()) return *this;
+  run_recorded("`requires_grad_` changed a tensor");
   TensorImpl& self = current(*this);
-  if (required == (self.edge.node != nullptr)) return *this;
   require(is_floating(dtype()),
           "requires_grad_: only floating tensors have gradients, and this is {}", dtype());
   require(required || leaf_of(self) != nullptr,

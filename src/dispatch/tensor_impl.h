@@ -12,6 +12,7 @@
 
 namespace tessera {
 
+class Recording;
 class Wrapper;
 struct ViewOrigin;
 
@@ -40,6 +41,13 @@ struct TensorImpl {
   int generation = 0;
   // A user's type that stands for it, in place of `local`.
   std::shared_ptr<Wrapper> wrapper;
+  // A compiled function has only recorded the op that makes it. Until that has run, which
+  // `current` sees to, it has no `local`, `edge` or `view`.
+  struct Promise {
+    Recording* by = nullptr;
+    int value = 0;
+    bool requires_grad = false;
+  } promise;
   // It came from `to_local`, and differs between ranks.
   bool is_rank_local = false;
 

@@ -29,13 +29,19 @@ const Tensor& ViewOrigin::base() const {
   return *tensor;
 }
 
+std::optional<Array> view_on_one_rank(const Call& call, const TensorImpl& base, const Shape& shape,
+                                      int index) {
+  const TensorSpec& from = *base.spec;
+  const Array whole = Array::without_data(from.shape, strides_of(base), from.dtype, from.device);
+  return call.op.implementation.view(
+      call.args, {whole, from.shape, whole_box(from.shape), whole_box(shape), index});
+}
+
 Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage) {
   const Implementation& op = call.op.implementation;
   const Tensor& parent = call.operands[0];
   const TensorImpl& base = parent.impl();
   const TensorSpec& from = *base.spec;
-  const Array whole = Array::without_data(from.shape, strides_of(base), from.dtype, from.device);
-  const Box all = whole_box(from.shape);
   const bool reduces = plan.chosen.new_pending > 0;
   const bool follows_source = base.view && base.view->parent.defined();
   const Storage* source = follows_source ? base.view->source : base.local.storage().get();
@@ -44,8 +50,7 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
   Tensors results;
   for (const Spec& spec : plan.chosen.outputs) {
     const int index = static_cast<int>(results.size());
-    const std::optional<Array> on_one_rank =
-        op.view(call.args, {whole, from.shape, all, whole_box(spec->shape), index});
+    const std::optional<Array> on_one_rank = view_on_one_rank(call, base, spec->shape, index);
     std::optional<Array> local;
     if (!plan.is_member) {
       local = input;
@@ -82,6 +87,7 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
 }
 
 void change_shape_in_place(const Call& call) {
+  run_recorded("a shape changed in place");
   TensorImpl& self = current(call.operands[0]);
   require(call.op.implementation.has_in_place_form && call.out.size() == 1 &&
               &call.out[0].impl() == &self,

@@ -2,6 +2,7 @@
 
 #include "src/dispatch/local_call.h"
 #include "src/dispatch/op.h"
+#include "src/dispatch/recording.h"
 
 // What keeps a view and its base in step.
 namespace tessera {
@@ -36,6 +37,11 @@ struct ViewOrigin {
   const Tensor& base() const;
 };
 
+// What result `index` of a view op would be on one rank, without data. Nothing if the strides of
+// `base` allow no view.
+std::optional<Array> view_on_one_rank(const Call& call, const TensorImpl& base, const Shape& shape,
+                                      int index);
+
 // The results of a view op, whose one input is `input` under the plan's layout.
 Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::uint64_t lineage);
 
@@ -50,6 +56,8 @@ Tensor unwrapped(Tensor tensor);
 // The tensor, with the values and the history that writes to its base have given it since.
 inline TensorImpl& current(const Tensor& tensor) {
   TensorImpl& impl = tensor.impl();
+  if (impl.promise.by != nullptr) [[unlikely]]
+    impl.promise.by->run("a value was needed");
   require(
       !impl.wrapper,
       "this cannot be done to a wrapper tensor: use its inner tensors, or what it materializes as");

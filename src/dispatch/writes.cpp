@@ -5,6 +5,7 @@
 #include "src/array/elementwise.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/node.h"
+#include "src/dispatch/snapshot.h"
 #include "src/dispatch/views.h"
 #include "src/layout/hash.h"
 
@@ -68,7 +69,9 @@ void refuse_write_to_copy(const TensorImpl& target) {
 }
 
 void check_writable(const Tensor& target) {
+  run_recorded("a tensor was written to");
   const TensorImpl& impl = current(target);
+  Snapshot::move_out_of(*impl.local.storage());
   refuse_write_to_copy(impl);
   for (int dim = 0; dim < impl.strides.rank(); ++dim) {
     require(impl.strides[dim] != 0 || impl.spec->shape[dim] <= 1,

@@ -8,6 +8,7 @@ namespace tessera {
 // Throws if `target` is a view that had to be a copy.
 void refuse_write_to_copy(const TensorImpl& target);
 
+// Comes before every write, and lets those who still need the old values have them.
 // Throws, on all ranks alike, if a write to `target` would be lost or would break the history.
 void check_writable(const Tensor& target);
 

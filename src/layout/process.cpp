@@ -1,5 +1,9 @@
 #include "src/layout/process.h"
 
+#include <utility>
+
+#include "src/layout/late_caller.h"
+
 namespace tessera {
 namespace {
 
@@ -24,6 +28,10 @@ CallerScope::CallerScope(const Caller& entered) : is_outermost_(caller.op.empty(
 CallerScope::~CallerScope() {
   if (is_outermost_) caller = {};
 }
+
+SuspendCaller::SuspendCaller() : suspended_(std::exchange(caller, {})) {}
+
+SuspendCaller::~SuspendCaller() { caller = suspended_; }
 
 Scope::Scope(std::string name) : name_(std::move(name)), outer_(innermost_scope) {
   innermost_scope = this;

@@ -15,26 +15,6 @@ using expr::Expr;
 using expr::Exprs;
 using Formulas = std::function<Exprs(const Terms&)>;
 
-struct ProgramBody : Body {
-  explicit ProgramBody(std::shared_ptr<const expr::Program> built) : program(std::move(built)) {
-    hash = program->hash();
-    for (const expr::Result& result : program->results()) results.push_back(result.stored);
-  }
-
-  std::shared_ptr<const expr::Program> program;
-};
-
-// One pass that gives the gradients of some operands, recomputing from the operands what it needs.
-struct Derivative {
-  // Its arrays are the result's gradient, then the operands in `reads`. Null if nothing is
-  // computed.
-  std::shared_ptr<const ProgramBody> body;
-  std::vector<int> reads;
-  std::vector<int> computed;
-  // Operands whose gradient is the result's.
-  std::vector<int> passed;
-};
-
 // What a plan keeps of a formula.
 struct Built {
   std::shared_ptr<const expr::Program> program;
@@ -66,23 +46,23 @@ std::shared_ptr<const expr::Program> pack_loads(const expr::Program& program, in
   return std::make_shared<const expr::Program>(std::move(nodes), program.results());
 }
 
-Derivative derive(const Backward& node, const Formulas& formulas) {
-  const TensorSpec& output = *node.output_spec();
+Derivative derive(const Arguments& args, const Plan& plan, std::uint64_t wanted,
+                  const Formulas& formulas) {
+  const TensorSpec& output = *plan.chosen.outputs[0];
   // The gradient never reads a pending value, so it sees each operand in its own dtype.
   std::vector<Spec> inputs;
-  for (const Spec& given : node.plan().given)
-    inputs.push_back(make_spec(given->shape, given->dtype, {}));
+  for (const Spec& given : plan.given) inputs.push_back(make_spec(given->shape, given->dtype, {}));
   const int seed_slot = static_cast<int>(inputs.size());
 
   expr::Graph graph;
-  Terms terms(graph, node.arguments(), inputs, output.dtype);
+  Terms terms(graph, args, inputs, output.dtype);
   terms.is_for_gradient = true;
   const Expr result = formulas(terms)[0];
   const Expr seed = graph.load(seed_slot, output.dtype);
   std::vector<int> needed;
   Exprs variables;
   for (int operand = 0; operand < seed_slot; ++operand) {
-    if (!node.needs(operand)) continue;
+    if ((wanted >> operand & 1) == 0) continue;
     needed.push_back(operand);
     variables.push_back(graph.load(operand, inputs[operand]->dtype));
   }
@@ -111,13 +91,19 @@ Derivative derive(const Backward& node, const Formulas& formulas) {
   return derivative;
 }
 
+const Derivative& derivative_for(const Arguments& args, const Plan& plan, std::uint64_t needed,
+                                 const Formulas& formulas) {
+  auto& known = built_for(args, plan, formulas).derivatives;
+  const auto found = known.find(needed);
+  return found != known.end() ? found->second
+                              : known[needed] = derive(args, plan, needed, formulas);
+}
+
 const Derivative& derivative_for(const Backward& node, const Formulas& formulas) {
   std::uint64_t needed = 0;
   for (int operand = 0; operand < std::ssize(node.next); ++operand)
     needed |= std::uint64_t{node.needs(operand)} << operand;
-  auto& known = built_for(node.arguments(), node.plan(), formulas).derivatives;
-  const auto found = known.find(needed);
-  return found != known.end() ? found->second : known[needed] = derive(node, formulas);
+  return derivative_for(node.arguments(), node.plan(), needed, formulas);
 }
 
 void run_program(const expr::Program& program, const Arguments& args, const LocalCall& call) {
@@ -143,15 +129,40 @@ void run_derivative(const Derivative& derivative, const Arguments& args, Backwar
     node.set(derivative.computed[i], std::move(gradients[i]));
 }
 
+struct FormulaKernel {
+  void operator()(const Arguments& args, LocalCall& call) const {
+    run_program(*built_for(args, call.plan(), formulas).program, args, call);
+  }
+
+  Formulas formulas;
+};
+
 Implementation without_gradient(const Formulas& formulas) {
-  return {.kernel =
-              [formulas](const Arguments& args, LocalCall& call) {
-                run_program(*built_for(args, call.plan(), formulas).program, args, call);
-              },
-          .is_elementwise = true};
+  return {.kernel = FormulaKernel{formulas}, .is_elementwise = true};
+}
+
+const FormulaKernel* kernel_of(const Op& op) {
+  return op.implementation.kernel.target<FormulaKernel>();
 }
 
 }  // namespace
+
+ProgramBody::ProgramBody(std::shared_ptr<const expr::Program> built) : program(std::move(built)) {
+  hash = program->hash();
+  for (const expr::Result& result : program->results()) results.push_back(result.stored);
+}
+
+bool is_formula(const Op& op) { return kernel_of(op) != nullptr && op.implementation.gradient; }
+
+const std::shared_ptr<const expr::Program>& program_of(const Op& op, const Arguments& args,
+                                                       const Plan& plan) {
+  return built_for(args, plan, kernel_of(op)->formulas).program;
+}
+
+const Derivative& derivative_of(const Op& op, const Arguments& args, const Plan& plan,
+                                std::uint64_t needed) {
+  return derivative_for(args, plan, needed, kernel_of(op)->formulas);
+}
 
 Terms::Terms(expr::Graph& graph, const Arguments& args, const std::vector<Spec>& inputs,
              DType result)

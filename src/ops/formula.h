@@ -6,6 +6,8 @@
 // A pointwise op is one formula. Its kernels on every device and its gradient follow from that.
 namespace tessera {
 
+struct Plan;
+
 // The arguments of a pointwise call, as expressions.
 class Terms {
  public:
@@ -38,6 +40,35 @@ class Terms {
   bool is_predicate_;
   int rank_ = 0;
 };
+
+// A program as the argument of an op.
+struct ProgramBody : Body {
+  explicit ProgramBody(std::shared_ptr<const expr::Program> built);
+
+  std::shared_ptr<const expr::Program> program;
+};
+
+// One pass that gives the gradients of some operands, recomputing from the operands what it needs.
+struct Derivative {
+  // Its arrays are the result's gradient, then the operands in `reads`. Null if nothing is
+  // computed.
+  std::shared_ptr<const ProgramBody> body;
+  std::vector<int> reads;
+  std::vector<int> computed;
+  // Operands whose gradient is the result's.
+  std::vector<int> passed;
+};
+
+// Whether the op is one formula with a gradient, so that the next two apply.
+bool is_formula(const Op& op);
+
+// What a call runs. Its arrays are the operands, and its scalars the call's numbers.
+const std::shared_ptr<const expr::Program>& program_of(const Op& op, const Arguments& args,
+                                                       const Plan& plan);
+
+// What its gradient runs, for the operands whose bits are set in `needed`.
+const Derivative& derivative_of(const Op& op, const Arguments& args, const Plan& plan,
+                                std::uint64_t needed);
 
 // The kernel and the gradient of a formula.
 Implementation from_formula(expr::Expr (*formula)(const Terms&));

@@ -27,6 +27,9 @@ class Node {
   /// arrives has the output's dtype and layout, with pending axes replicated. What leaves may have
   /// any.
   virtual Tensors apply(Tensors& gradients) = 0;
+  /// The whole gradient of one output, given what has arrived at each. A node whose outputs are
+  /// computed from each other adds what flows inside it.
+  virtual Tensor gradient_of(int output, const Tensors& arrived) { return arrived[output]; }
 
   /// A node is always younger than those that it feeds, and the youngest runs first.
   const std::uint64_t sequence;
