@@ -13,8 +13,8 @@ tessera_part(tessera_arrays src/array src/expr)
 include(Cpu)
 include(Collectives)
 include(Cuda)
-tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/modes src/nn src/io src/models
-             src/verify)
+tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/compile src/modes src/nn src/io
+             src/models src/verify)
 include(Selection)
 
 # Ops and kernels register themselves as the library loads, so it is always a shared one.

@@ -4,6 +4,7 @@
 
 #include <tessera/autograd.h>
 #include <tessera/collectives.h>
+#include <tessera/compile.h>
 #include <tessera/distribution.h>
 #include <tessera/factories.h>
 #include <tessera/memory.h>

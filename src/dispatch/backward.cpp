@@ -1,12 +1,11 @@
 #include "src/dispatch/backward.h"
 
 #include "src/array/elementwise.h"
+#include "src/dispatch/broadcast.h"
 #include "src/dispatch/views.h"
 
 namespace tessera {
-namespace {
 
-// Adds up the copies that broadcasting made.
 Tensor sum_to(Tensor gradient, const Shape& shape) {
   if (gradient.shape() == shape) return gradient;
   const int added = gradient.dim() - shape.rank();
@@ -21,8 +20,6 @@ Tensor sum_to(Tensor gradient, const Shape& shape) {
   gradient = find_op("sum")(gradient, dims, keeps_dims, std::nullopt);
   return gradient.shape() == shape ? gradient : find_op("reshape")(gradient, shape);
 }
-
-}  // namespace
 
 Backward::Backward(const Call& call, std::shared_ptr<const Plan> plan)
     : op_(call.op), args_(call.args), plan_(std::move(plan)) {

@@ -1,0 +1,101 @@
+#include "src/compile/fused_node.h"
+
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/views.h>
+
+#include "src/dispatch/broadcast.h"
+#include "src/dispatch/movement.h"
+#include "src/dispatch/snapshot.h"
+
+namespace tessera::compiler {
+namespace {
+
+class FusedNode final : public Node {
+ public:
+  FusedNode(std::shared_ptr<const Fusion> fusion, std::span<const Tensor> inputs,
+            std::span<const Scalar> scalars)
+      : fusion_(std::move(fusion)),
+        scalars_(scalars.begin(), scalars.end()),
+        saved_(inputs.size()),
+        awaited_(fusion_->differentiable) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      next.push_back(inputs[i].impl().edge);
+      input_specs_.push_back(spec_of(inputs[i]));
+      // Eager ops would have saved values in between, so a later write to an input is no mistake.
+      if (fusion_->is_saved[i]) saved_[i].emplace(inputs[i].impl());
+    }
+    if (const auto& reduction = fusion_->forward->reduction) scalars_.push_back(reduction->divisor);
+  }
+
+  Tensors apply(Tensors& gradients) override {
+    Tensors leaving = run(fusion_->gradient(seeds_of(gradients)), gradients, input_specs_);
+    // Outputs that this pass did not reach may have a backward pass of their own.
+    awaited_ &= ~seeds_of(gradients);
+    if (awaited_ == 0) saved_.clear();
+    return leaving;
+  }
+
+  Tensor gradient_of(int output, const Tensors& arrived) override {
+    const Tensor total =
+        run(fusion_->gradient(seeds_of(arrived), output), arrived, {&outputs[output], 1})[0];
+    return total.defined() ? total.to(outputs[output]->dtype) : arrived[output];
+  }
+
+ private:
+  static std::uint64_t seeds_of(const Tensors& gradients) {
+    std::uint64_t seeds = 0;
+    for (std::size_t i = 0; i < gradients.size(); ++i)
+      seeds |= std::uint64_t{gradients[i].defined()} << i;
+    return seeds;
+  }
+
+  Tensor source(std::size_t number, const Tensors& arrived) const {
+    if (number < next.size()) {
+      require(!saved_.empty(),
+              "what it saved was freed by an earlier backward pass: run the forward pass again");
+      return saved_[number]->tensor();
+    }
+    const Tensor& seed = arrived[number - next.size()];
+    const auto& reduction = fusion_->forward->reduction;
+    return reduction ? reshape(seed, reduction->kept) : seed;
+  }
+
+  Tensors run(const Fusion::Gradient& gradient, const Tensors& arrived,
+              std::span<const Spec> targets) const {
+    Tensors computed;
+    if (gradient.pass) {
+      Tensors sources;
+      for (const int number : gradient.pass->sources) sources.push_back(source(number, arrived));
+      computed = run_pass(gradient.pass, fusion_->domain, sources, scalars_);
+    }
+    Tensors totals(targets.size());
+    for (const Fusion::Gradient::Part& part : gradient.parts) {
+      const Tensor term = sum_to(part.seed >= 0 ? arrived[part.seed] : computed[part.output],
+                                 targets[part.target]->shape);
+      Tensor& total = totals[part.target];
+      total = total.defined() ? total + term : term;
+    }
+    return totals;
+  }
+
+  std::shared_ptr<const Fusion> fusion_;
+  SmallVector<Scalar, 8> scalars_;
+  SmallVector<Spec, 4> input_specs_;
+  std::vector<std::optional<Snapshot>> saved_;
+  std::uint64_t awaited_;
+};
+
+}  // namespace
+
+void record_history(std::shared_ptr<const Fusion> fusion, std::span<const Tensor> inputs,
+                    std::span<const Scalar> scalars, const Tensors& results) {
+  const std::uint64_t differentiable = fusion->differentiable;
+  if (differentiable == 0) return;
+  const auto node = std::make_shared<FusedNode>(std::move(fusion), inputs, scalars);
+  for (int i = 0; i < std::ssize(results); ++i) {
+    node->outputs.push_back(spec_of(results[i]));
+    if ((differentiable >> i & 1) != 0) results[i].impl().edge = {node, i};
+  }
+}
+
+}  // namespace tessera::compiler

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "src/compile/grouping.h"
+#include "src/compile/pass.h"
+#include "src/ops/formula.h"
+
+namespace tessera::compiler {
+
+// A group as programs: one for its results, and one for each question that backward passes ask. It
+// is put together from the programs of its ops and of their derivatives, so it computes what they
+// do.
+class Fusion {
+ public:
+  // One pass, and how gradients follow from it. Its sources are the group's inputs, then the
+  // gradients of the group's outputs.
+  struct Gradient {
+    struct Part {
+      int target;
+      // An output of the pass, which is still to be summed where the target was broadcast, or
+      int output = -1;
+      // the output of the group whose gradient is handed on as it is.
+      int seed = -1;
+    };
+
+    // Null if nothing is computed.
+    std::shared_ptr<const Pass> pass;
+    // A target's gradient is the sum of its parts.
+    std::vector<Part> parts;
+  };
+
+  Fusion(const Graph& graph, const Group& group);
+
+  // Given the outputs whose bits are set in `seeds`: the gradients of the inputs, or if `probe` is
+  // not -1, the whole gradient of that output, as target 0. The scalars are the group's, then the
+  // divisor of its reduction.
+  const Gradient& gradient(std::uint64_t seeds, int probe = -1) const;
+
+  // `fused(add, gelu)`, which lasts as long as the process.
+  std::string_view name;
+  Tensor domain;
+  // Values of the graph.
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  // The recorded calls whose numbers, one after another, are the scalars.
+  std::vector<int> calls;
+  // Its sources are the inputs.
+  std::shared_ptr<const Pass> forward;
+  // For each input: whether gradients read it.
+  std::vector<bool> is_saved;
+  // The outputs that have a gradient.
+  std::uint64_t differentiable = 0;
+
+ private:
+  // What the group knows at one element: an input's, or an op's result.
+  struct Term {
+    Access access;
+    Spec spec;
+    int input = -1;
+
+    std::shared_ptr<const expr::Program> program = {};
+    // Terms; -1 for an operand that lends only its layout.
+    ValueIds operands = {};
+    int first_scalar = 0;
+    Derivative derivative = {};
+    // False for 16-bit floats that stay in f32.
+    bool is_rounded = true;
+  };
+  struct Store {
+    int output;
+    Dims start;
+    int term;
+    bool takes_gradient;
+  };
+  class Collector;
+  class Differentiation;
+
+  std::vector<expr::Expr> evaluate_terms(PassBuilder& builder) const;
+  void build_forward();
+  void find_saved();
+
+  std::vector<Term> terms_;
+  std::vector<Store> stores_;
+  std::vector<Spec> output_specs_;
+  std::optional<Pass::Reduction> reduction_;
+  int scalar_count_ = 0;
+
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<std::uint64_t, int>, Gradient> gradients_;
+};
+
+}  // namespace tessera::compiler

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "src/compile/fusion.h"
+
+namespace tessera::compiler {
+
+// All that can be decided once for traces that have one key.
+struct Schedule {
+  // A fused group, one op, or moves that share a collective.
+  struct Step {
+    Group group;
+    // Null unless it has several ops.
+    std::shared_ptr<const Fusion> fusion = {};
+    // The values that no later step reads.
+    std::vector<int> releases = {};
+  };
+
+  Schedule(const Trace& trace, const Survey& survey);
+
+  std::vector<std::uint64_t> key;
+  // One for each recorded call. The key has their addresses.
+  std::vector<std::shared_ptr<const Plan>> plans;
+  Graph graph;
+  std::vector<Step> steps;
+};
+
+// From this thread's bounded cache, or new.
+std::shared_ptr<const Schedule> find_schedule(const Trace& trace);
+
+}  // namespace tessera::compiler
