@@ -49,10 +49,13 @@ Batch draw_batch(Text& text, const Options& options, std::uint64_t step, const t
 void train(const ts::models::Gpt2& model, Text& text, const Options& options, Report& report) {
   const std::vector<ts::Tensor>& parameters = model.parameters().tensors();
   ts::nn::AdamW optimizer(parameters, {.beta2 = 0.95});
+  const auto loss_of =
+      ts::compile([&](const Batch& batch) { return model.loss(batch.tokens, batch.targets); },
+                  {.fuse = options.compile});
 
   for (std::int64_t step = 1; step <= options.steps; ++step) {
     const Batch batch = draw_batch(text, options, step, model.batch_layout());
-    const ts::Tensor loss = model.loss(batch.tokens, batch.targets);
+    const ts::Tensor loss = loss_of(batch);
     optimizer.zero_grad();
     loss.backward();
     ts::nn::clip_grad_norm_(parameters, kMaxGradientNorm);

@@ -66,6 +66,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   add_number(app, "--width", options.model.width, 1, 65536, "Features of each token");
   add_number(app, "--context", options.model.context, 1, kMillion, "Bytes in a sequence");
   add_number(app, "--sample", options.sample, 0, kMillion, "Bytes to generate at the end");
+  app.add_flag("--compile", options.compile, "Record the model's ops and fuse them");
 
   try {
     app.parse(argc, argv);

@@ -18,6 +18,7 @@ struct Options {
   double lr = 3e-3;
   std::uint64_t seed = 0;
   std::int64_t sample = 300;
+  bool compile = false;
 };
 
 // Throws on a mistake. After printing the help it returns nothing.

@@ -31,6 +31,7 @@ struct VerifyOptions {
   // Random combinations of layouts for each case. By default it depends on the mesh.
   std::optional<int> samples = {};
   std::uint64_t seed = 0;
+  bool compiled = false;
 };
 
 struct VerifyResult {

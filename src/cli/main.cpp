@@ -231,6 +231,7 @@ class CommandLine {
     add_device(verify);
     verify->add_flag("--every-candidate", verify_.every_candidate,
                      "Force each way to run each op, not only the cheapest");
+    verify->add_flag("--compile", verify_.compiled, "Run each op in a compiled function");
     verify->add_option("--samples", verify_.samples, "Random combinations of layouts for each case")
         ->check(CLI::Range(0, 10000).description(""));
     verify->add_option("--seed", verify_.seed, "Of those combinations, and of lopsided cuts");

@@ -62,7 +62,7 @@ std::optional<std::string> Checker::problem_with(const std::function<Case()>& ma
   for (Layouts& layouts : all) {
     CandidateRounds rounds;
     const Trial trial{std::move(layouts), mesh_.device(), dice.next(),
-                      thoroughness_.every_candidate ? &rounds : nullptr};
+                      thoroughness_.every_candidate ? &rounds : nullptr, thoroughness_.compiled};
     do {
       ++runs_;
       if (const auto problem = attempt([&] { replay(*test, trial); })) {

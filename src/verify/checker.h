@@ -8,6 +8,7 @@ struct Thoroughness {
   bool every_candidate = false;
   // Random combinations of layouts for each case. By default it depends on the mesh.
   std::optional<int> samples = {};
+  bool compiled = false;
 };
 
 // Runs cases under many layouts of one mesh. All ranks of the job make each call.

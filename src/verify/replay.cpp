@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <tessera/autograd.h>
+#include <tessera/compile.h>
 #include <tessera/factories.h>
 
 #include <algorithm>
@@ -35,6 +36,18 @@ void run_backward(const Case& test, const std::vector<Tensor>& outputs, const Tr
   if (!roots.empty()) backward(roots, seeds);
 }
 
+// An op alone would have nothing to fuse with, so its results are cloned, and in half of the trials
+// its operands too.
+std::vector<Tensor> call_compiled(const Case& test, std::vector<Tensor> operands,
+                                  const Trial& trial) {
+  return compile([&] {
+    for (Tensor& operand : operands) operand = trial.seed % 2 == 0 ? operand : operand.clone();
+    std::vector<Tensor> results = call(test, std::exchange(operands, {}));
+    for (Tensor& result : results) result = result.clone();
+    return results;
+  })();
+}
+
 // All of a trial's collectives are here, so that no comparison can keep a rank from one.
 Answer run(const Case& test, const Trial& trial) {
   const std::vector<Tensor> inputs = place_all(test.inputs, trial);
@@ -45,7 +58,7 @@ Answer run(const Case& test, const Trial& trial) {
     if (trial.rounds != nullptr) {
       chooser.emplace([&](Rule& rule) { return trial.rounds->choose(rule); });
     }
-    outputs = call(test, inputs);
+    outputs = trial.is_compiled ? call_compiled(test, inputs, trial) : call(test, inputs);
     if (!test.seeds.empty()) run_backward(test, outputs, trial);
   }
 

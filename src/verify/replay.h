@@ -32,6 +32,7 @@ struct Trial {
   Device device = Device::cpu;
   std::uint64_t seed = 0;  // Decides the layouts of the gradients that the outputs are given.
   CandidateRounds* rounds = nullptr;
+  bool is_compiled = false;
 };
 
 // New tensors in the trial's layouts.

@@ -1,4 +1,6 @@
 // Random chains of ops, views, writes and redistributions, run plain and sharded side by side.
+#include <tessera/extend/mode.h>
+
 #include "src/dispatch/plan.h"
 #include "tests/support/tensors.h"
 
@@ -21,10 +23,17 @@ class RandomProgram {
   explicit RandomProgram(int seed) : any_(seed), mesh_(any_.mesh()) {}
 
   // Empty if the two runs agree on every value and gradient.
-  std::string run(int steps) {
+  std::string run(int steps, bool is_compiled = false) {
     try {
       for (int i = 0; i < 2; ++i) values_.push_back(parameter(any_.shape()));
-      for (int i = 0; i < steps; ++i) step();
+      compile(
+          [&] {
+            for (int i = 0; i < steps; ++i) step();
+            // What nobody holds may be fused, moved or left out.
+            if (is_compiled)
+              std::erase_if(values_, [&](const Twin& /*value*/) { return any_.one_in(2); });
+          },
+          {.fuse = is_compiled})();
       return compare();
     } catch (const Error& error) {
       return trace_ + error.what();
@@ -57,7 +66,9 @@ class RandomProgram {
   void push(const std::string& name, const Twin& x, const Twin& y, const Binary& op) {
     trace_ += fmt::format("{}({} {}, {} {})\n", name, x.plain.shape(), x.sharded.layout(),
                           y.plain.shape(), y.sharded.layout());
-    values_.push_back({op(x.plain, y.plain), op(x.sharded, y.sharded)});
+    const Tensor sharded = op(x.sharded, y.sharded);
+    const DisableModes never_compiled;
+    values_.push_back({op(x.plain, y.plain), sharded});
   }
 
   void push(const std::string& name, const Twin& x, const Unary& op) {
@@ -288,6 +299,12 @@ TEST_CASE("random programs give the one-rank values and gradients") {
   const int seed = GENERATE(range(0, 300));
   CAPTURE(seed);
   CHECK_THAT(RandomProgram(seed).run(12), Catch::Matchers::Equals(""));
+}
+
+TEST_CASE("random programs give the same when they are compiled") {
+  const int seed = GENERATE(range(2000, 2300));
+  CAPTURE(seed);
+  CHECK(RandomProgram(seed).run(12, true) == std::string());
 }
 
 TEST_CASE("random programs agree under every candidate, not only the cheapest") {

@@ -92,17 +92,17 @@ Forward make_forward(const std::string& op, const Json& args, const Mesh& mesh, 
     };
   }
   if (op == "lstm_cell") {
-    return [x = tensor("input_gates"), h = tensor("hidden_gates"), cell = tensor("cell")] {
+    return compile([x = tensor("input_gates"), h = tensor("hidden_gates"), cell = tensor("cell")] {
       const std::vector<Tensor> gates = chunk(x + h, 4, -1);
       require(gates.size() == 4, "lstm_cell: {} does not hold four gates", x.shape());
       const Tensor next = sigmoid(gates[1]) * cell + sigmoid(gates[0]) * tanh(gates[2]);
       return Tensors{sigmoid(gates[3]) * tanh(next), next};
-    };
+    });
   }
   if (op == "bias_gelu_residual") {
-    return [x = tensor("input"), bias = tensor("bias"), residual = tensor("residual")] {
+    return compile([x = tensor("input"), bias = tensor("bias"), residual = tensor("residual")] {
       return Tensors{gelu(x + bias, {.approximate = "tanh"}) + residual};
-    };
+    });
   }
   if (op == "mlp_tp") {
     return [x = tensor("input"), w1 = tensor("weight1"), b1 = tensor("bias1"),

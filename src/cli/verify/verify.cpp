@@ -36,7 +36,7 @@ class Verifier {
         checker_(
             Mesh(parse_axes(options.mesh.empty() ? std::to_string(world_size()) : options.mesh),
                  {.device = options.device}),
-            {options.every_candidate, options.samples}) {}
+            {options.every_candidate, options.samples, options.compiled}) {}
 
   // Nothing, or the lines that say what went wrong.
   std::optional<std::string> try_case(CaseFile& file, const Json& json) {
@@ -51,6 +51,7 @@ class Verifier {
     for (const std::string& plugin : options_.plugins) command += " --load " + shell_word(plugin);
     if (options_.device) command += fmt::format(" --device {}", *options_.device);
     if (options_.every_candidate) command += " --every-candidate";
+    if (options_.compiled) command += " --compile";
     if (options_.samples) command += fmt::format(" --samples {}", *options_.samples);
     if (options_.seed != 0) command += fmt::format(" --seed {}", options_.seed);
     return command;

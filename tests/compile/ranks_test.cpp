@@ -1,0 +1,82 @@
+// What a compiled function sends.
+#include "tests/compile/laws.h"
+
+using namespace tessera;
+using namespace tessera::test;
+
+namespace {
+
+struct Both {
+  CommStats eager;
+  CommStats compiled;
+};
+
+Both traffic_both_ways(const Function& function, const TensorList& inputs) {
+  check_compiling_is_invisible(function, inputs, 1e-4);
+  return {traffic_of([&] { function(inputs); }), traffic_of([&] { compile(function)(inputs); })};
+}
+
+}  // namespace
+
+TEST_CASE("whole-graph placement moves less than half the bytes of eager ops") {
+  if (world_size() == 1) return;
+  Arbitrary any(0);
+  const Mesh mesh = line_mesh();
+  // Op by op, the first tensor decides, and each of the others is moved to it.
+  TensorList inputs = {parameter(any, {240, 240}, {mesh, {Shard(0)}})};
+  for (int i = 0; i < 6; ++i) inputs.push_back(parameter(any, {240, 240}, {mesh, {Shard(1)}}));
+  const Both both = traffic_both_ways(
+      [](const TensorList& in) -> TensorList {
+        Tensor x = in[0];
+        for (std::size_t i = 1; i < in.size(); ++i) x = tanh(x + in[i]);
+        return {x};
+      },
+      inputs);
+  CHECK(2 * both.compiled.bytes_received < both.eager.bytes_received);
+}
+
+TEST_CASE("a value moves once however many ops need it") {
+  if (world_size() == 1) return;
+  Arbitrary any(0);
+  const Mesh mesh = line_mesh();
+  const Layout rows = {mesh, {Shard(0)}};
+  const Both both = traffic_both_ways(
+      [](const TensorList& in) -> TensorList {
+        return {in[0] * in[2], in[1] + in[2]};
+      },
+      {parameter(any, {12, 12}, rows), parameter(any, {12, 12}, rows),
+       parameter(any, {12, 12}, {mesh, {Shard(1)}})});
+  CHECK(both.eager.collectives == 2);
+  CHECK(both.compiled.collectives == 1);
+  CHECK(2 * both.compiled.bytes_received == both.eager.bytes_received);
+}
+
+TEST_CASE("independent small collectives become one") {
+  if (world_size() == 1) return;
+  Arbitrary any(0);
+  TensorList inputs;
+  for (int i = 0; i < 5; ++i) inputs.push_back(parameter(any, {12}, {line_mesh(), {Shard(0)}}));
+  const Function function = [](const TensorList& in) {
+    TensorList lengths;
+    for (const Tensor& x : in) lengths.push_back(sqrt(sum(x * x)));
+    return lengths;
+  };
+  const Both both = traffic_both_ways(function, inputs);
+  CHECK(both.eager.collectives == 5);
+  CHECK(both.compiled.collectives == 1);
+}
+
+TEST_CASE("a tensor-parallel layer sends no more than it does eagerly") {
+  Arbitrary any(0);
+  const Mesh mesh = line_mesh();
+  const Both both = traffic_both_ways(
+      [](const TensorList& in) -> TensorList {
+        const Tensor pending = linear(gelu(linear(in[0], in[1]) * 3), in[2]);
+        return {layer_norm(pending, {8}) + tanh(pending + in[0])};
+      },
+      {parameter(any, {6, 8}, Layout::replicated(mesh), f64),
+       parameter(any, {12, 8}, {mesh, {Shard(0)}}, f64),
+       parameter(any, {8, 12}, {mesh, {Shard(1)}}, f64)});
+  CHECK(both.compiled.collectives <= both.eager.collectives);
+  CHECK(both.compiled.bytes_received <= both.eager.bytes_received);
+}
