@@ -42,6 +42,14 @@ bool joins_equal_pieces(const Graph& graph, const Operation& operation) {
                      [&](const Spec& each) { return each->shape == shape; });
 }
 
+// Layouts that differ only on axes of one rank do.
+bool has_same_parts(const TensorSpec& a, const TensorSpec& b) {
+  if (!a.layout.has_mesh()) return !b.layout.has_mesh();
+  const std::vector<int>& ranks = a.layout.mesh().ranks();
+  return std::all_of(ranks.begin(), ranks.end(),
+                     [&](int rank) { return a.box(rank) == b.box(rank); });
+}
+
 bool reads_positions(const Operation& operation) {
   const auto& nodes = program_of(*operation.op, *operation.args, *operation.plan)->nodes();
   return std::any_of(nodes.begin(), nodes.end(),
@@ -133,7 +141,9 @@ class Grouper {
   // Why a reader cannot take a value from a register; empty if it can.
   std::string_view obstacle_to(int id, const Use& use) const {
     const Operation& reader = graph_.operations[use.operation];
-    if (!same_spec(value(id).spec, reader.wanted[use.operand]))
+    const Spec& wanted = reader.wanted[use.operand];
+    if (!same_spec(value(id).spec, wanted) &&
+        (roles_[use.operation] != Role::reduction || !has_same_parts(*value(id).spec, *wanted)))
       return "its reader needs it in another layout";
     if (roles_[use.operation] == Role::pointwise &&
         value(id).spec->shape != value(reader.results[0]).spec->shape)

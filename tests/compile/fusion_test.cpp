@@ -206,7 +206,7 @@ TEST_CASE("integers wrap and bools stay bools between fused ops") {
       [](const TensorList& in) -> TensorList {
         const Tensor both = (in[0] > 0) + (in[0] > 50);
         return {div(in[0] * 3, 7, {.rounding_mode = "floor"}) + both * 5,
-                (in[0] + in[0]).to(f32) / 3};
+                (in[0] + in[0]).to(f32) / 4 + both};
       },
       {x}, 0);
 }
