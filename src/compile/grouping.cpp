@@ -131,7 +131,11 @@ class Grouper {
     Draft& draft = drafts_[index] = {.group = {.members = {index}, .reason = obstacle}};
     if (role == Role::none || role == Role::piece) return;
     const int result = operation.results[0];
-    draft.group.domain = role == Role::pointwise ? value(result).spec : operation.wanted[0];
+    // The planner tries the result's placements on the domain, so that must have its dtype.
+    const TensorSpec& walked =
+        *(role == Role::pointwise ? value(result).spec : operation.wanted[0]);
+    draft.group.domain =
+        make_spec(walked.shape, value(result).spec->dtype, walked.layout, walked.device);
     if (role == Role::pointwise) draft.group.order = value(result).strides;
     draft.reduces = role == Role::reduction;
     draft.stores = role == Role::cat ? operation.operands.size() : 1;
