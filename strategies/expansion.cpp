@@ -108,7 +108,8 @@ class Draft {
       Cuts cuts = split->cuts;
       for (std::int64_t& cut : cuts) {
         const std::int64_t before = std::max<std::int64_t>(cut * scale - offset, 0);
-        cut = std::min(before == 0 ? 0 : (before - 1) / step + 1, shape[member->dim]);
+        cut = std::min(step == 1 || before == 0 ? before : (before - 1) / step + 1,
+                       shape[member->dim]);
       }
       if (split->axes.size() > 1) layout = layout.with_order(member->dim, split->axes);
       layout = layout.with_cuts(member->dim, std::move(cuts));

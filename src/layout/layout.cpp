@@ -44,14 +44,21 @@ std::vector<std::int64_t> default_cuts(const Mesh& mesh, const Split& split, std
   std::vector<std::int64_t> cuts = {0, size};
   for (const int axis : split.axes) {
     const int parts = mesh.size(axis);
-    std::vector<std::int64_t> finer;
-    finer.reserve((cuts.size() - 1) * parts + 1);
+    std::vector<std::int64_t> finer((cuts.size() - 1) * parts + 1, size);
+    // The search asks for thousands of cuts for each candidate. Most pieces are as long as the one
+    // before, which saves their division.
+    std::int64_t length = 0;
+    std::int64_t step = 0;
     for (std::size_t piece = 0; piece + 1 < cuts.size(); ++piece) {
+      const std::int64_t start = cuts[piece];
+      if (cuts[piece + 1] - start != length) {
+        length = cuts[piece + 1] - start;
+        step = chunk_start(length, parts, 1);
+      }
       for (int part = 0; part < parts; ++part) {
-        finer.push_back(cuts[piece] + chunk_start(cuts[piece + 1] - cuts[piece], parts, part));
+        finer[piece * parts + part] = start + std::min(length, step * part);
       }
     }
-    finer.push_back(size);
     cuts = std::move(finer);
   }
   return cuts;
