@@ -43,13 +43,32 @@ std::int64_t most_received(const Leg& leg) {
   return most;
 }
 
+// The ranks that send to one: a small group, or of a large one those whose cells meet its box.
+int senders_of(const Leg& leg, AxisSet axes) {
+  const int group = leg.source.count(axes & ~(leg.source.replicated | leg.gathered));
+  if (group <= kSearchedRanks) return group;
+  std::int64_t most = 0;
+  for (const int position : {0, leg.to.layout.mesh().size() - 1}) {
+    const Box box = leg.target.box(position);
+    std::int64_t cells = 1;
+    for (const Grid::Ruler& ruler : leg.source.rulers()) {
+      const std::int64_t start = box.start[ruler.dim];
+      const auto next_cut = std::upper_bound(ruler.cuts.begin(), ruler.cuts.end(), start);
+      cells *= 1 + (std::lower_bound(next_cut, ruler.cuts.end(), start + box.shape[ruler.dim]) -
+                    next_cut);
+    }
+    most = std::max(most, cells * leg.source.count(leg.reduced));
+  }
+  return static_cast<int>(std::min<std::int64_t>(group, most));
+}
+
 Traffic estimate_leg(const Leg& leg) {
   if (!leg.moves_data()) return {};
   const AxisSet axes = leg.is_one_mesh ? leg.crossed_axes() : ~AxisSet{0};
   const bool is_within_host = leg.source.corners_share_host(axes) &&
                               leg.target.corners_share_host(axes) &&
                               host_of(leg.source.rank_at(0)) == host_of(leg.target.rank_at(0));
-  const int senders = leg.source.count(axes & ~(leg.source.replicated | leg.gathered));
+  const int senders = senders_of(leg, axes);
   const int partners = leg.target.count(leg.swapped_axes()) - 1;
   const std::int64_t bytes = most_received(leg);
   return {1, bytes,

@@ -174,6 +174,11 @@ TEST_CASE("plan redistribute gives the figures of the whole mesh, by the topolog
   CHECK(plan.at("peak_bytes").integer() >= 2 * 16 * 64 * 4);
   CHECK(json_of(call + " --to-mesh 2 --to-ranks 4-5").at("total_bytes").integer() == 64 * 64 * 4);
 
+  // In a transposition each rank hears from one other, however many there are.
+  CHECK(
+      json_of("plan redistribute 'f32[64,64]:S0,S1' --to S1,S0 --mesh 64x64").at("seconds").real() <
+      2 * 20e-6);
+
   const Scratch scratch;
   const std::string slow = scratch.write("slow.json", R"({"cpu":{"within_host_latency_us":1e6}})");
   CHECK(plan.at("seconds").real() < 1);
