@@ -40,6 +40,20 @@ Expr norm_of(Exprs parts, double order) {
                scale * (order == 2 ? sqrt(sum) : pow(sum, 1 / order)));
 }
 
+// A part that stands alone among identities is the value itself, which a write may have made
+// negative.
+Expr combine_norms(const Exprs& parts, const Placement& pending) {
+  const double identity = identity_of_pending(pending, f64).as<double>();
+  Exprs present;
+  Exprs values;
+  for (const Expr& part : parts) {
+    present.push_back(cast(part != identity, f64));
+    values.push_back(where(part != identity, part, 0));
+  }
+  return where(fold(present, expr::operator+) == 1, fold(values, expr::operator+),
+               norm_of(parts, pending.order));
+}
+
 // The formulas of one combiner over `count` parts in all.
 struct Formulas {
   // Folds parts into a state, which is empty before the first pass.
@@ -49,7 +63,7 @@ struct Formulas {
       for (Expr& part : parts) part = cast(part != 0, type);
     }
     if (!state.empty()) parts.insert(parts.begin(), state[0]);
-    if (is_norm(pending)) return {norm_of(parts, pending.order)};
+    if (is_norm(pending)) return {combine_norms(parts, pending)};
     switch (pending.reduce) {
       case Reduce::sum:
         return {fold(parts, expr::operator+)};

@@ -31,17 +31,6 @@ std::optional<Array> view_for(const Route& route, const Array& source) {
   return source.crop({plan.own_shift, route.local_shape});
 }
 
-void check_not_negative(const Array& part) {
-  if (part.numel() == 0 || this_process.dry_run) return;
-  const Array found(Shape(part.rank(), 1), f64, part.device());
-  evaluate_reduced(found, Reduce::min, {&part}, {}, f64, [](const expr::Exprs& in) -> expr::Exprs {
-    return {where(isnan(in[0]), 0, in[0])};
-  });
-  double lowest = 0;
-  download(&lowest, found);
-  if (lowest < 0) adopt_fault({Fault::negative_norm});
-}
-
 Array run(const Move& move);
 
 // Makes the target, and does all that needs no other rank. A waypoint is reached here.
@@ -90,16 +79,11 @@ void count_collective(const Routes& routes, const RouteOf& route_of) {
   Observer::current()->on_collective(collective);
 }
 
-Array disembark(Passenger& passenger) {
-  if (passenger.route->becomes_norm) check_not_negative(passenger.target);
-  return std::move(passenger.target);
-}
-
 Array run(const Move& move) {
   Passenger passenger = board(move);
   const Passenger* const alone[] = {&passenger};
   if (travels(move.route)) Passage(alone, Passage::Mode::blocking).finish();
-  return disembark(passenger);
+  return std::move(passenger.target);
 }
 
 class Batch final : public Moving {
@@ -133,7 +117,7 @@ class Batch final : public Moving {
     finish_passages();
     std::vector<Array> targets;
     targets.reserve(passengers_.size());
-    for (Passenger& passenger : passengers_) targets.push_back(disembark(passenger));
+    for (Passenger& passenger : passengers_) targets.push_back(std::move(passenger.target));
     return targets;
   }
 

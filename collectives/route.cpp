@@ -47,9 +47,6 @@ Route::Route(const Spec& origin, const Spec& destination)
   if (leg.reduced != 0) {
     combiner.emplace(*from->layout.pending(), from->held, to->held, leg.source.count(leg.reduced));
   }
-  const std::optional<Placement> pending = to->layout.pending();
-  becomes_norm = pending && pending->kind == Placement::Kind::norm_partial &&
-                 pending != from->layout.pending();
   if (!moves_data) return;
   group_axes = leg.is_one_mesh ? leg.group_axes() : 0;
   group = comm::make_group(std::move(plan.group));

@@ -26,8 +26,6 @@ class Route : public std::enable_shared_from_this<Route> {
   bool has_second_phase = false;
   Shape local_shape;
   std::optional<comm::Combiner> combiner;
-  // Whether values turn into parts of a norm, and so must not be negative.
-  bool becomes_norm = false;
 
   AxisSet group_axes = 0;
   Group group;

@@ -250,12 +250,12 @@ TEST_CASE("replicas of a rounded sum hold the same bits") {
 TEST_CASE("a fault reaches the ranks that receive its data") {
   const RanksPerHost hosts(GENERATE(0, 1));
   const Mesh mesh = line_mesh();
-  std::vector<float> values(GENERATE(1, 50000) * world_size(), 1);
-  values.back() = -1;
+  std::vector<int> values(GENERATE(1, 50000) * world_size(), 1);
+  values.back() = 0;
   const Tensor shards = distribute(tensor(values), {mesh, {Shard(0)}});
-  const Tensor norm = redistribute(shards, {mesh, {NormPartial(2)}});
+  const Tensor rest = 1 % shards;
   synchronize();
-  CHECK_THROWS_WITH(full_tensor(norm), Mentions("negative value"));
+  CHECK_THROWS_WITH(full_tensor(rest), Mentions("divided by zero"));
   CHECK_NOTHROW(full_tensor(shards));
 }
 

@@ -82,3 +82,17 @@ TEST_CASE("a write to a pending value acts on the value") {
   CHECK(total.fill_(1).item<float>() == 1);
   CHECK(to_string(total.layout()) == layout);
 }
+
+TEST_CASE("a write may make a pending norm negative") {
+  const Tensor whole = tensor({{3.0F, 4.0F}, {0.0F, 0.25F}, {30.0F, 40.0F}});
+  for (const Mesh& mesh : all_meshes()) {
+    const Tensor x = distribute(whole, {mesh, std::vector<Placement>(mesh.ndim(), Shard(1))});
+    for (const double order : {2.0, 1.0, 0.0, 2.5, -1.0, double(INFINITY), -double(INFINITY)}) {
+      CAPTURE(order);
+      const Tensor got = log_(vector_norm(x, order, 1)) -= 2;
+      const Tensor want = log(vector_norm(whole, order, 1)) - 2;
+      CHECK_SAME(vector_norm(got, order), vector_norm(want, order), 1e-5);
+      CHECK_SAME(got, want, 1e-5);
+    }
+  }
+}
