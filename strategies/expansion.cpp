@@ -10,14 +10,18 @@ struct SplitFactor {
   const Factor* factor;
   std::vector<int> axes;  // Outermost first.
   Cuts cuts = {};
-
-  std::int64_t longest_piece() const {
-    std::int64_t longest = 0;
-    for (std::size_t i = 1; i < cuts.size(); ++i)
-      longest = std::max(longest, cuts[i] - cuts[i - 1]);
-    return longest;
-  }
 };
+
+std::int64_t longest_piece(const Cuts& cuts) {
+  std::int64_t longest = 0;
+  for (std::size_t i = 1; i < cuts.size(); ++i) longest = std::max(longest, cuts[i] - cuts[i - 1]);
+  return longest;
+}
+
+// The share of the rank that holds most.
+double share_of(const Cuts& cuts) {
+  return double(longest_piece(cuts)) / double(std::max<std::int64_t>(cuts.back(), 1));
+}
 
 Cuts default_cuts(const Mesh& mesh, const std::vector<int>& axes, std::int64_t size) {
   std::vector<Placement> placements(mesh.ndim());
@@ -70,15 +74,54 @@ void choose_cuts(SplitFactor& split, const Mesh& mesh, const std::vector<Spec>& 
   if (sums.back() == factor.size) split.cuts = std::move(sums);
 }
 
+// One dimension of a tensor as its factor cuts it.
+struct SplitDim {
+  int dim;
+  Mapping mapping;
+  std::vector<int> axes;
+  Cuts cuts;
+
+  std::int64_t positions() const { return cuts.back(); }
+  std::int64_t reach() const { return positions() * mapping.scale; }
+
+  // Whether `inner` cuts within one position of this, and no rank holds more than one.
+  bool encloses(const SplitDim& inner) const {
+    return mapping.scale == inner.reach() && longest_piece(cuts) <= 1;
+  }
+
+  SplitDim around(const SplitDim& inner) const {
+    SplitDim both = {dim, inner.mapping, axes, {0}};
+    both.axes.insert(both.axes.end(), inner.axes.begin(), inner.axes.end());
+    for (std::size_t piece = 1; piece < cuts.size(); ++piece) {
+      const std::int64_t start = both.cuts.back();
+      const bool is_held = cuts[piece] > cuts[piece - 1];
+      for (std::size_t i = 1; i < inner.cuts.size(); ++i)
+        both.cuts.push_back(start + (is_held ? inner.cuts[i] : 0));
+    }
+    return both;
+  }
+};
+
 // One tensor's layout while the axes are filled in.
 class Draft {
  public:
-  explicit Draft(const Mesh& mesh) : placements_(mesh.ndim()) {}
+  // A view's factors may share a dimension, one inside the other.
+  Draft(const Mesh& mesh, bool may_nest) : placements_(mesh.ndim()), may_nest_(may_nest) {}
 
   void shard(const SplitFactor& split, const Factor::Member& member) {
-    for (const auto& other : sharded_) has_clash_ |= other.second->dim == member.dim;
-    sharded_.emplace_back(&split, &member);
     for (const int axis : split.axes) placements_[axis] = Shard(member.dim);
+    SplitDim added = {member.dim, member.mapping, split.axes, split.cuts};
+    const auto other = std::find_if(sharded_.begin(), sharded_.end(),
+                                    [&](const SplitDim& each) { return each.dim == member.dim; });
+    if (other == sharded_.end()) {
+      sharded_.push_back(std::move(added));
+    } else if (may_nest_ && other->encloses(added)) {
+      *other = other->around(added);
+    } else if (may_nest_ && added.encloses(*other)) {
+      *other = added.around(*other);
+    } else {
+      has_clash_ = true;
+    }
   }
 
   // Has no effect on an axis that shards it.
@@ -88,38 +131,44 @@ class Draft {
     placements_[axis] = pending;
   }
 
-  bool has_clash() const { return has_clash_; }
+  // An inner factor cannot cut a dimension without its outer one.
+  bool fits(const Shape& shape) const {
+    const auto falls_short = [&](const SplitDim& split) {
+      return split.reach() < shape[split.dim];
+    };
+    return !has_clash_ &&
+           !(may_nest_ && std::any_of(sharded_.begin(), sharded_.end(), falls_short));
+  }
+
   const Placement& placement(int axis) const { return placements_[axis]; }
 
   // The share of the tensor on the rank that holds most.
   double largest_share() const {
     double share = 1;
-    for (const auto& [split, member] : sharded_) {
-      share *=
-          double(split->longest_piece()) / double(std::max<std::int64_t>(split->factor->size, 1));
-    }
+    for (const SplitDim& split : sharded_) share *= share_of(split.cuts);
     return share;
   }
 
   Layout finish(const Mesh& mesh, const Shape& shape) const {
     Layout layout(mesh, placements_);
-    for (const auto& [split, member] : sharded_) {
-      const auto [scale, offset, step] = member->mapping;
-      Cuts cuts = split->cuts;
+    for (const SplitDim& split : sharded_) {
+      const auto [scale, offset, step] = split.mapping;
+      Cuts cuts = split.cuts;
       for (std::int64_t& cut : cuts) {
         const std::int64_t before = std::max<std::int64_t>(cut * scale - offset, 0);
-        cut = std::min(step == 1 || before == 0 ? before : (before - 1) / step + 1,
-                       shape[member->dim]);
+        cut =
+            std::min(step == 1 || before == 0 ? before : (before - 1) / step + 1, shape[split.dim]);
       }
-      if (split->axes.size() > 1) layout = layout.with_order(member->dim, split->axes);
-      layout = layout.with_cuts(member->dim, std::move(cuts));
+      if (split.axes.size() > 1) layout = layout.with_order(split.dim, split.axes);
+      layout = layout.with_cuts(split.dim, std::move(cuts));
     }
     return layout;
   }
 
  private:
   std::vector<Placement> placements_;
-  std::vector<std::pair<const SplitFactor*, const Factor::Member*>> sharded_;
+  std::vector<SplitDim> sharded_;
+  bool may_nest_;
   bool has_clash_ = false;
 };
 
@@ -130,27 +179,25 @@ class Expansion {
       : rule_(rule),
         mesh_(mesh),
         held_(held),
-        inputs_(held.size(), Draft(mesh)),
-        outputs_(rule.outputs.size(), Draft(mesh)) {
+        inputs_(held.size(), Draft(mesh, rule.args.schema().is_view())),
+        outputs_(rule.outputs.size(), Draft(mesh, rule.args.schema().is_view())) {
     shard_factors(choices);
     for (int axis = 0; axis < mesh.ndim(); ++axis) apply_choice(axis, choices[axis]);
   }
 
   std::optional<Candidate> finish() {
-    const auto clashes = [](const Draft& draft) { return draft.has_clash(); };
-    if (std::any_of(inputs_.begin(), inputs_.end(), clashes) ||
-        std::any_of(outputs_.begin(), outputs_.end(), clashes)) {
-      return std::nullopt;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (!inputs_[i].fits(held_[i]->shape)) return std::nullopt;
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if (!outputs_[i].fits(rule_.outputs[i].shape)) return std::nullopt;
     }
     for (int operand = 0; operand < std::ssize(held_); ++operand) finish_input(operand);
     for (int index = 0; index < std::ssize(outputs_); ++index) finish_output(index);
     for (int stage = 0; stage < kMergeStages; ++stage) price_merge(stage);
     price_new_pending();
     double flops = rule_.flops;
-    for (const SplitFactor& split : splits_) {
-      flops *=
-          double(split.longest_piece()) / double(std::max<std::int64_t>(split.factor->size, 1));
-    }
+    for (const SplitFactor& split : splits_) flops *= share_of(split.cuts);
     candidate_.flops = flops;
     candidate_.compute_seconds = estimate_compute(mesh_.device(), flops, bytes_touched_);
     return std::move(candidate_);
@@ -262,7 +309,7 @@ class Expansion {
       if (factor.stage == stage) bytes_per_row = std::max(bytes_per_row, factor.summary_bytes);
       if (factor.stage && *factor.stage <= stage) continue;
       const SplitFactor* split = find_split(&factor);
-      rows *= split != nullptr ? split->longest_piece() : factor.size;
+      rows *= split != nullptr ? longest_piece(split->cuts) : factor.size;
     }
     candidate_.merge_bytes[stage] = rows * bytes_per_row;
     candidate_.merges += estimate_merge(mesh_, candidate_.merge_axes[stage], rows * bytes_per_row);

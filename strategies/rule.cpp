@@ -156,8 +156,9 @@ void Rule::check() const {
   for (const Factor& factor : all_factors) {
     const auto check_dim = [&](const Factor::Member& member, const Shape& shape) {
       const auto [scale, offset, step] = member.mapping;
+      // A view's factor may lie within one position of another.
       require(member.dim >= 0 && member.dim < shape.rank() && step > 0 &&
-                  (shape[member.dim] == 0 ||
+                  (shape[member.dim] == 0 || schema.is_view() ||
                    offset + (shape[member.dim] - 1) * step < factor.size * scale),
               "its rule's factor '{}', of size {}, does not fit dimension {} of shape {}",
               factor.name, factor.size, member.dim, shape);

@@ -11,6 +11,23 @@ constexpr std::int64_t kMaxPieces = 1 << 20;
 
 std::string dim_name(int dim) { return fmt::format("dim {}", dim); }
 
+// Where a rank holds one position at most of a group's first factor, which has `outer` positions,
+// another axis may cut inside that position. The group starts at dimensions `in` and `out`.
+void declare_inner_factor(Rule& rule, int in, int out, std::int64_t outer) {
+  const auto inside = [&](const Shape& shape, int dim) {
+    std::int64_t size = shape[dim] / outer;
+    while (size == 1) size = shape[++dim];
+    return std::pair(dim, size);
+  };
+  const auto [from_dim, from_size] = inside(rule.inputs[0]->shape, in);
+  const auto [to_dim, to_size] = inside(rule.outputs[0].shape, out);
+  const std::int64_t shared = std::gcd(from_size, to_size);
+  if (shared == 1) return;
+  rule.factor("inside " + dim_name(in), shared)
+      .input(0, from_dim, {.scale = from_size / shared})
+      .output(0, to_dim, {.scale = to_size / shared});
+}
+
 // Dimensions fall into groups of equal product. A rank's part stays a box if only the first of a
 // group is cut, at a multiple of what the two first dimensions do not share.
 void regroup(Rule& rule, const Shape& to) {
@@ -36,6 +53,7 @@ void regroup(Rule& rule, const Shape& to) {
             .input(0, in, {.scale = from[in] / shared})
             .output(0, out, {.scale = to[out] / shared});
       }
+      if (shared > 1 && from[in] != to[out]) declare_inner_factor(rule, in, out, shared);
       for (std::int64_t taken = from[in++], given = to[out++]; taken != given;) {
         taken < given ? taken *= from[in++] : given *= to[out++];
       }

@@ -17,6 +17,25 @@ TEST_CASE("views that keep each part a box send nothing and share memory") {
   }
 }
 
+TEST_CASE("a reshape nests the axes of merged dimensions where each part stays a box") {
+  for (const Mesh& mesh : all_meshes()) {
+    if (mesh.ndim() != 2) continue;
+    for (const char* placements : {"S0,S1", "S1,S0"}) {
+      const Tensor whole = reshape(arange(30.0), {2, 5, 3});
+      const Tensor x = distribute(whole, parse_layout(mesh, placements));
+      Tensor rows;
+      CHECK(traffic_of([&] {
+              rows = neg_(flatten(x, 0, 1));
+              CHECK(reshape(rows, x.shape()).layout() == x.layout());
+              mul_(flatten(narrow(x, 0, 1, 1)), 2);
+            }).collectives == 0);
+      const Tensor want = -whole * reshape(tensor({1.0F, 2.0F}), {2, 1, 1});
+      CHECK_SAME(x, want);
+      CHECK_SAME(rows, flatten(want, 0, 1));
+    }
+  }
+}
+
 TEST_CASE("whole heads stay where they are") {
   const Mesh mesh = line_mesh();
   std::vector<std::int64_t> cuts(mesh.size() + 1);
