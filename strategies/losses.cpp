@@ -85,8 +85,10 @@ void class_loss_backward_rule(const Arguments& args, Rule& rule) {
 }
 
 void mse_loss_backward_rule(const Arguments& /*args*/, Rule& rule) {
-  rule.output(broadcast_shapes(rule.input("input").shape, rule.input("target").shape),
-              rule.input("grad").dtype);
+  const Shape shape = broadcast_shapes(rule.input("input").shape, rule.input("target").shape);
+  const DType dtype = rule.input("grad").dtype;
+  // Terms that are still to be added up keep the accumulator's precision.
+  rule.output(shape, shape == rule.input("input").shape ? dtype : accumulator_of(dtype));
   rule.broadcast_factors();
 }
 

@@ -47,16 +47,19 @@ void matmul_rule(const Arguments& /*args*/, Rule& rule) {
 void linear_rule(const Arguments& args, Rule& rule) {
   Shape shape = rule.input("input").shape;
   const Shape& weight = rule.input("weight").shape;
-  require(shape.rank() > 0 && weight.rank() == 2 && shape.back() == weight[1],
-          "expected an input [..., in] and a weight [out, in], got {} and {}", shape, weight);
+  require(
+      shape.rank() > 0 && weight.rank() > 0 && weight.rank() <= 2 && shape.back() == weight.back(),
+      "expected an input [..., in] and a weight [out, in] or [in], got {} and {}", shape, weight);
+  const Shape features(weight.begin(), weight.end() - 1);
   if (args.has("bias")) {
-    require(rule.input("bias").shape == Shape{weight[0]},
-            "expected a bias [{}] for the weight {}, got {}", weight[0], weight,
-            rule.input("bias").shape);
+    const Shape& bias = rule.input("bias").shape;
+    require(bias == features || (bias.numel() == 1 && bias.rank() <= features.rank()),
+            "expected a bias {} for the weight {}, got {}", features, weight, bias);
   }
-  shape.back() = weight[0];
-  declare_product(rule, shape, weight[1]);
-  rule.factors("...k,nk,n->...n");
+  shape.pop_back();
+  shape.append(features.begin(), features.end());
+  declare_product(rule, shape, weight.back());
+  rule.factors(features.empty() ? "...k,k,->..." : "...k,nk,n->...n");
   rule['k'].reduces().adds(args.operand("bias"));
 }
 

@@ -47,6 +47,18 @@ Tensor right_gradient(const Tensor& a, const Tensor& b, const Tensor& grad) {
                        : kSumOfOuterProducts(a, grad);
 }
 
+// The terms of the gradient of `operand`, one for each batch. Where it was broadcast they are still
+// to be added up, and keep the accumulator's precision.
+Tensor batched_gradient(const Tensor& left, const Tensor& right, const TensorSpec& operand,
+                        const Tensor& grad) {
+  const auto batches = [](const Shape& shape) {
+    return Shape(shape.begin(), shape.end() - std::min(shape.rank(), 2)).numel();
+  };
+  if (batches(operand.shape) == batches(grad.shape())) return matmul(left, right);
+  const DType wide = accumulator_of(operand.dtype);
+  return matmul(left.to(wide), right.to(wide));
+}
+
 void matmul_gradient(const Arguments& /*args*/, Backward& backward) {
   const bool is_row = backward.spec("input")->rank() == 1;
   const bool is_column = backward.spec("other")->rank() == 1;
@@ -57,14 +69,18 @@ void matmul_gradient(const Arguments& /*args*/, Backward& backward) {
   Tensor b;
   if (backward.needs("input")) {
     b = is_column ? unsqueeze(backward.saved("other"), -1) : backward.saved("other");
-    const Tensor gradient = matmul(grad, transpose(b, -1, -2));
+    const TensorSpec& input = *backward.spec("input");
+    const Tensor gradient = input.rank() <= 2 && b.dim() > 2
+                                ? kSumOfOuterProducts(transpose(grad, -1, -2), transpose(b, -1, -2))
+                                : batched_gradient(grad, transpose(b, -1, -2), input, grad);
     backward.set("input", is_row ? squeeze(gradient, -2) : gradient);
   }
   if (backward.needs("other")) {
     const Tensor a = is_row ? unsqueeze(backward.saved("input"), 0) : backward.saved("input");
-    const Tensor gradient = backward.spec("other")->rank() <= 2
-                                ? right_gradient(a, b, grad)
-                                : matmul(transpose(a, -1, -2), grad);
+    const Tensor gradient =
+        backward.spec("other")->rank() <= 2
+            ? right_gradient(a, b, grad)
+            : batched_gradient(transpose(a, -1, -2), grad, *backward.spec("other"), grad);
     backward.set("other", is_column ? squeeze(gradient, -1) : gradient);
   }
 }
@@ -76,18 +92,25 @@ const Op& kMatmul = implement(
 void linear_kernel(const Arguments& /*args*/, LocalCall& call) {
   const ArrayList inputs = call.inputs();
   const Blend blend = {inputs.size() > 2 ? inputs[2] : nullptr};
-  const Array weight = inputs[1]->transpose(0, 1);
-  if (inputs[0]->rank() > 1) return multiply_into(call.output(), *inputs[0], weight, blend);
-  multiply_into(call.output().unsqueeze(0), inputs[0]->unsqueeze(0), weight, blend);
+  const bool is_vector = inputs[1]->rank() == 1;
+  const Array weight = is_vector ? inputs[1]->unsqueeze(1) : inputs[1]->transpose(0, 1);
+  const Array out = is_vector ? call.output().unsqueeze(call.output().rank()) : call.output();
+  if (inputs[0]->rank() > 1) return multiply_into(out, *inputs[0], weight, blend);
+  multiply_into(out.unsqueeze(0), inputs[0]->unsqueeze(0), weight, blend);
 }
 
 void linear_gradient(const Arguments& /*args*/, Backward& backward) {
-  const Tensor& grad = backward.grad();
+  const bool is_vector = backward.spec("weight")->rank() == 1;
+  const Tensor grad = is_vector ? unsqueeze(backward.grad(), -1) : backward.grad();
   if (backward.needs("bias")) backward.set("bias", grad);
   if (backward.needs("weight")) {
-    backward.set("weight", kSumOfOuterProducts(grad, backward.saved("input")));
+    const Tensor gradient = kSumOfOuterProducts(grad, backward.saved("input"));
+    backward.set("weight", is_vector ? squeeze(gradient, 0) : gradient);
   }
-  if (backward.needs("input")) backward.set("input", matmul(grad, backward.saved("weight")));
+  if (backward.needs("input")) {
+    const Tensor weight = backward.saved("weight");
+    backward.set("input", matmul(grad, is_vector ? unsqueeze(weight, 0) : weight));
+  }
 }
 
 const Op& kLinear = implement(

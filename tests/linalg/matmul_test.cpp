@@ -15,6 +15,17 @@ std::int64_t any_size(Arbitrary& any) { return any.one_in(15) ? 0 : any.integer(
 // Sums of small integers are exact, so only a 16-bit gradient that is summed twice may differ.
 double tolerance_of(DType dtype) { return dtype == bf16 ? 0x1p-6 : 0; }
 
+TEST_CASE("the gradient of a broadcast 16-bit factor is rounded once") {
+  // The terms of the two batches are 257, which bf16 cannot hold, and -256.
+  const Tensor rows = reshape(tensor({256, 1, -256, 0}), {2, 1, 2}).to(bf16);
+  for (const Shape& shape : {Shape{1}, Shape{1, 1}, Shape{1, 1, 1}}) {
+    const Tensor x = ones(shape, {.dtype = bf16, .requires_grad = true});
+    const Tensor one = ones_like(x);
+    CHECK_SAME(grad({sum(matmul(x, rows))}, {x})[0], one);
+    CHECK_SAME(grad({sum(matmul(transpose(rows, 1, 2), x))}, {x})[0], one);
+  }
+}
+
 TEST_CASE("matmul gives the plain answer for operands of any rank") {
   const int seed = GENERATE(range(0, 120));
   CAPTURE(seed);
@@ -47,6 +58,10 @@ TEST_CASE("linear and addmm count what they add once") {
       any, {make(input), make({n, k}), make({n})},
       [](const Inputs& in) { return linear(in[0], in[1], in[2]); },
       [](const Inputs& in) { return plain_product(in[0], transpose(in[1], 0, 1)) + in[2]; }, 0);
+  check_any_layout(
+      any, {make(input), make(seed % 2 == 0 ? Shape{k} : Shape{n, k}), make({})},
+      [](const Inputs& in) { return linear(in[0], in[1], in[2]); },
+      [](const Inputs& in) { return plain_product(in[0], transpose(in[1], 0, -1)) + in[2]; }, 0);
 
   const Shape addend = std::array{Shape{}, Shape{n}, Shape{m, 1}, Shape{m, n}, Shape{1}}[seed % 5];
   const int beta = any.integer(-1, 3), alpha = any.integer(-1, 3);
