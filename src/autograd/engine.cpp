@@ -89,13 +89,13 @@ class Engine {
   }
 
   // Runs every node that a gradient reaches. `observe` sees what has arrived at each, before it
-  // runs.
+  // runs. The node numbered `oldest`, and older ones, do not run and keep what they saved.
   template <class Observe>
-  void run(const Observe& observe) {
+  void run(const Observe& observe, std::optional<std::uint64_t> oldest = {}) {
     while (!waiting_.empty()) {
       Waiting entry = std::move(waiting_.extract(waiting_.begin()).mapped());
       observe(entry.node, entry.gradients);
-      if (entry.node->is_leaf) continue;
+      if (entry.node->is_leaf || entry.node->sequence <= oldest) continue;
       const Caller& forward = entry.node->caller;
       on_behalf_of({forward.op, forward.site, true},
                    [&] { run_node(*entry.node, entry.gradients); });
@@ -183,21 +183,25 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   const Caller caller{"grad", site};
   std::multimap<const Node*, std::size_t> wanted;
   std::vector<Spec> specs;
+  std::uint64_t oldest = UINT64_MAX;
   for (const Tensor& input : inputs) {
     require(input.requires_grad(), "grad: input {} does not require gradients ({})", specs.size(),
             site);
     wanted.emplace(current(input).edge.node.get(), specs.size());
     specs.push_back(input.impl().spec);
+    oldest = std::min(oldest, input.impl().edge.node->sequence);
   }
   Engine engine(caller);
   engine.seed(outputs, seeds);
   std::vector<Tensor> gradients(inputs.size());
-  engine.run([&](const std::shared_ptr<Node>& node, const Tensors& arrived) {
-    for (auto [entry, end] = wanted.equal_range(node.get()); entry != end; ++entry) {
-      gradients[entry->second] =
-          node->gradient_of(inputs[entry->second].impl().edge.output, arrived);
-    }
-  });
+  engine.run(
+      [&](const std::shared_ptr<Node>& node, const Tensors& arrived) {
+        for (auto [entry, end] = wanted.equal_range(node.get()); entry != end; ++entry) {
+          gradients[entry->second] =
+              node->gradient_of(inputs[entry->second].impl().edge.output, arrived);
+        }
+      },
+      oldest);
   on_behalf_of(caller, [&] { finish(gradients, specs); });
   return gradients;
 }

@@ -101,3 +101,11 @@ TEST_CASE("a long history neither overflows the stack nor leaks") {
   }
   CHECK(memory_stats(default_device()).in_use == before);
 }
+
+TEST_CASE("`grad` leaves the history before its inputs alone") {
+  const Tensor w = distribute(tensor({1.0F, 2.0F}), {line_mesh(), {Shard(0)}}).requires_grad_();
+  const Tensor square = w * w;
+  CHECK_SAME(grad({sum(square * square)}, {square})[0], tensor({2.0F, 8.0F}));
+  sum(square).backward();
+  CHECK_SAME(w.grad(), tensor({2.0F, 4.0F}));
+}
