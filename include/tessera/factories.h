@@ -53,6 +53,13 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
 Tensor arange(Scalar start, Scalar end, Scalar step, const Layout& layout,
               const FactoryOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const FactoryOptions& options = {});
+inline Tensor arange(Scalar start, Scalar end, const Layout& layout,
+                     const FactoryOptions& options = {}) {
+  return arange(start, end, 1, layout, options);
+}
+inline Tensor arange(Scalar start, Scalar end, const FactoryOptions& options) {
+  return arange(start, end, 1, options);
+}
 /// 0, 1 and so on, short of `end`.
 Tensor arange(Scalar end, const Layout& layout, const FactoryOptions& options = {});
 Tensor arange(Scalar end, const FactoryOptions& options = {});

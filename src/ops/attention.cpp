@@ -158,9 +158,4 @@ Tensor scaled_dot_product_attention(TensorArg query, const Tensor& key, const Te
                     options.enable_gqa, options.out);
 }
 
-Tensor scaled_dot_product_attention(TensorArg query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
-  return scaled_dot_product_attention(query, key, value, Tensor(), options);
-}
-
 }  // namespace tessera

@@ -186,8 +186,8 @@ Tensor any(TensorArg input, const ReduceOptions& options) {
   return any(input, std::nullopt, options);
 }
 
-Tensor max(TensorArg input) { return kMax(input); }
+Tensor max(TensorArg input, const OutOptions& options) { return kMax(input, options.out); }
 
-Tensor min(TensorArg input) { return kMin(input); }
+Tensor min(TensorArg input, const OutOptions& options) { return kMin(input, options.out); }
 
 }  // namespace tessera

@@ -128,3 +128,32 @@ TEST_CASE("a steady loop asks the system for no memory") {
   CHECK(memory_stats(x.device()).system_allocations == before.system_allocations);
   CHECK(memory_stats(x.device()).in_use == before.in_use);
 }
+
+TEST_CASE("options may follow the last argument that is given") {
+  const Tensor x = tensor({{1.0F, 5.0F, 2.0F}, {4.0F, 0.0F, 3.0F}});
+  const Tensor target = tensor({0, 2});
+  const Tensor scale = tensor({1.0F, 2.0F, 3.0F});
+  CHECK_SAME(cross_entropy(x, target, {.ignore_index = 0}),
+             cross_entropy(x, target, {}, {.ignore_index = 0}));
+  CHECK_SAME(nll_loss(x, target, {.reduction = "sum"}), tensor(-4.0F));
+  CHECK_SAME(layer_norm(x, {3}, scale, {.eps = 1}), layer_norm(x, {3}, {.eps = 1}) * scale, 1e-6);
+  CHECK_SAME(layer_norm(x, {3}, {}), layer_norm(x, {3}));
+  CHECK_SAME(batch_norm(x, {.training = true, .eps = 1e-12}), sign(x - mean(x, 0)), 1e-6);
+  CHECK(conv2d(ones({1, 4, 4}), ones({1, 1, 2, 2}), {.stride = 2}).shape() == Shape{1, 2, 2});
+  CHECK_SAME(vector_norm(x, 1, {.keepdim = true}), tensor({{15.0F}}));
+  CHECK_SAME(vector_norm(x, 1, {0}), tensor({5.0F, 5.0F, 5.0F}));
+  CHECK_SAME(clamp(scale, {}, 2), tensor({1.0F, 2.0F, 2.0F}));
+  CHECK_SAME(arange(1, 4, {.dtype = f32}), scale);
+  const Tensor out = zeros({});
+  max(x, {.out = out});
+  CHECK(out.item<float>() == 5);
+}
+
+TEST_CASE("uneven and empty shards keep their values") {
+  CHECK(distribute(tensor({7}), {line_mesh(), {Shard(0)}}).item<int>() == 7);
+  for (const Mesh& mesh : all_meshes()) {
+    if (mesh.ndim() != 2) continue;
+    const Tensor nested = arange(5, {mesh, {Shard(0), Shard(0)}});
+    CHECK_SAME(redistribute(nested, {mesh, {Replicate(), Shard(0)}}), tensor({0, 1, 2, 3, 4}));
+  }
+}

@@ -24,8 +24,12 @@ struct AttentionOptions {
 /// Batches, heads and query rows split with no movement. The result has its dimensions in the
 /// query's order in memory, so heads that were split off by a view merge again by a view.
 Tensor scaled_dot_product_attention(TensorArg query, const Tensor& key, const Tensor& value,
-                                    const Tensor& attn_mask, const AttentionOptions& options = {});
-Tensor scaled_dot_product_attention(TensorArg query, const Tensor& key, const Tensor& value,
+                                    const Tensor& attn_mask = {},
                                     const AttentionOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor scaled_dot_product_attention(TensorArg query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  return scaled_dot_product_attention(query, key, value, Tensor(), options);
+}
 
 }  // namespace tessera

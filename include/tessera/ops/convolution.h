@@ -23,6 +23,10 @@ struct Conv2dOptions {
 /// `bias`, `[out channels]`. Sharded input channels of a single group give a pending sum.
 Tensor conv2d(TensorArg input, const Tensor& weight, const Tensor& bias = {},
               const Conv2dOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor conv2d(TensorArg input, const Tensor& weight, const Conv2dOptions& options) {
+  return conv2d(input, weight, Tensor(), options);
+}
 
 /// The means over windows that bring the last two dimensions to `output_size`. Of `m` windows over
 /// `n` elements, window `i` runs from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.

@@ -21,6 +21,10 @@ struct NllLossOptions {
 /// A target out of range is an error, thrown no later than the next read.
 Tensor nll_loss(TensorArg input, const Tensor& target, const Tensor& weight = {},
                 const NllLossOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor nll_loss(TensorArg input, const Tensor& target, const NllLossOptions& options) {
+  return nll_loss(input, target, Tensor(), options);
+}
 
 struct CrossEntropyOptions {
   /// Targets with this value add nothing to the loss, its divisor or its gradient.
@@ -36,6 +40,10 @@ struct CrossEntropyOptions {
 /// classes stay where they are.
 Tensor cross_entropy(TensorArg input, const Tensor& target, const Tensor& weight = {},
                      const CrossEntropyOptions& options = {});
+template <class = void>
+Tensor cross_entropy(TensorArg input, const Tensor& target, const CrossEntropyOptions& options) {
+  return cross_entropy(input, target, Tensor(), options);
+}
 
 struct MseLossOptions {
   std::string_view reduction = "mean";

@@ -11,9 +11,14 @@ namespace tessera {
 /// on the left and for a column on the right, and the result lacks that dimension.
 Tensor matmul(TensorArg input, const Tensor& other, const OutOptions& options = {});
 
-/// `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out].
+/// `input` [..., in] times the transpose of `weight` [out, in], plus `bias` [out]. A bias
+/// of one element broadcasts, and a weight [in] gives a result without the last dimension.
 Tensor linear(TensorArg input, const Tensor& weight, const Tensor& bias = {},
               const OutOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor linear(TensorArg input, const Tensor& weight, const OutOptions& options) {
+  return linear(input, weight, Tensor(), options);
+}
 
 struct AddmmOptions {
   /// With 0, `input` is not read, so its NaNs are ignored.

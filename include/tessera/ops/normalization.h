@@ -16,6 +16,15 @@ struct LayerNormOptions {
 /// multiplies by `weight` and adds `bias`, which have that shape.
 Tensor layer_norm(TensorArg input, const Shape& normalized_shape, const Tensor& weight = {},
                   const Tensor& bias = {}, const LayerNormOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor layer_norm(TensorArg input, const Shape& normalized_shape, const Tensor& weight,
+                  const LayerNormOptions& options) {
+  return layer_norm(input, normalized_shape, weight, Tensor(), options);
+}
+template <class = void>
+Tensor layer_norm(TensorArg input, const Shape& normalized_shape, const LayerNormOptions& options) {
+  return layer_norm(input, normalized_shape, Tensor(), Tensor(), options);
+}
 
 struct RmsNormOptions {
   /// Added to the mean square. By default the machine epsilon of f32, or for f64 its own.
@@ -27,6 +36,10 @@ struct RmsNormOptions {
 /// multiplies by `weight`, which has that shape.
 Tensor rms_norm(TensorArg input, const Shape& normalized_shape, const Tensor& weight = {},
                 const RmsNormOptions& options = {});
+template <class = void>
+Tensor rms_norm(TensorArg input, const Shape& normalized_shape, const RmsNormOptions& options) {
+  return rms_norm(input, normalized_shape, Tensor(), options);
+}
 
 struct BatchNormOptions {
   /// Uses the statistics of this batch, and moves the running ones towards them in place.
@@ -44,6 +57,15 @@ struct BatchNormOptions {
 Tensor batch_norm(TensorArg input, const Tensor& running_mean = {}, const Tensor& running_var = {},
                   const Tensor& weight = {}, const Tensor& bias = {},
                   const BatchNormOptions& options = {});
+template <class = void>
+Tensor batch_norm(TensorArg input, const Tensor& running_mean, const Tensor& running_var,
+                  const BatchNormOptions& options) {
+  return batch_norm(input, running_mean, running_var, Tensor(), Tensor(), options);
+}
+template <class = void>
+Tensor batch_norm(TensorArg input, const BatchNormOptions& options) {
+  return batch_norm(input, Tensor(), Tensor(), Tensor(), Tensor(), options);
+}
 
 struct VarOptions {
   ByName by_name = {};

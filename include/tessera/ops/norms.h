@@ -20,6 +20,13 @@ struct VectorNormOptions {
 /// `NormPartial`, which stays pending through another norm of the same order.
 Tensor vector_norm(TensorArg input, double ord = 2, const DimsArg& dim = std::nullopt,
                    const VectorNormOptions& options = {});
+template <class = void>  // Loses the tie over a bare `{}`.
+Tensor vector_norm(TensorArg input, double ord, const VectorNormOptions& options) {
+  return vector_norm(input, ord, std::nullopt, options);
+}
+inline Tensor vector_norm(TensorArg input, const VectorNormOptions& options) {
+  return vector_norm(input, 2, std::nullopt, options);
+}
 
 struct ForeachNormOptions {
   /// Converts the tensors to this first.
@@ -29,5 +36,9 @@ struct ForeachNormOptions {
 /// The norm of each tensor, replicated on its mesh. Those of one mesh share one collective.
 std::vector<Tensor> foreach_norm(const TensorListArg& tensors, double ord = 2,
                                  const ForeachNormOptions& options = {});
+inline std::vector<Tensor> foreach_norm(const TensorListArg& tensors,
+                                        const ForeachNormOptions& options) {
+  return foreach_norm(tensors, 2, options);
+}
 
 }  // namespace tessera

@@ -125,6 +125,14 @@ Tensor where(TensorArg condition, Operand input, Operand other, const OutOptions
 
 // clang-format on
 
+/// `clamp` with both limits in place: `clamp(x, 0, 1)`. A limit of `{}` is absent.
+inline Tensor clamp(TensorArg input, Operand min, Operand max, const OutOptions& options = {}) {
+  return clamp(input, ClampOptions{std::move(min), std::move(max), options.out});
+}
+inline Tensor clamp_(TensorArg input, Operand min, Operand max) {
+  return clamp(input, std::move(min), std::move(max), {.out = input.tensor});
+}
+
 /// The methods of the same names, as functions.
 inline Tensor to(TensorArg input, DType dtype) { return input.tensor.to(dtype, input.site); }
 inline Tensor clone(TensorArg input) { return input.tensor.clone(input.site); }

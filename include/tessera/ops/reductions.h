@@ -44,8 +44,8 @@ Tensor amin(TensorArg input, const DimsArg& dim, const ReduceOptions& options = 
 Tensor amin(TensorArg input, const ReduceOptions& options = {});
 
 /// `amax` and `amin` of all elements. See `max_dim` and `min_dim` for values with their indices.
-Tensor max(TensorArg input);
-Tensor min(TensorArg input);
+Tensor max(TensorArg input, const OutOptions& options = {});
+Tensor min(TensorArg input, const OutOptions& options = {});
 
 /// Whether no element is zero, as a bool.
 Tensor all(TensorArg input, const DimsArg& dim, const ReduceOptions& options = {});

@@ -38,8 +38,8 @@ Tensor expand(TensorArg input, const Shape& size);
 Tensor narrow(TensorArg input, std::int64_t dim, std::int64_t start, std::int64_t length);
 
 /// Python's `start:end:step` along `dim`, with a positive step.
-Tensor slice(TensorArg input, std::int64_t dim, std::optional<std::int64_t> start,
-             std::optional<std::int64_t> end, std::int64_t step = 1);
+Tensor slice(TensorArg input, std::int64_t dim, std::optional<std::int64_t> start = {},
+             std::optional<std::int64_t> end = {}, std::int64_t step = 1);
 
 /// Position `index` of `dim`, without that dimension. Along a sharded dimension it is a copy; to
 /// write there, use `narrow`.
@@ -57,9 +57,15 @@ std::vector<Tensor> split_with_sizes(TensorArg input, const Dims& split_sizes,
 
 /// A new tensor that joins `tensors` along `dim`.
 Tensor cat(const TensorListArg& tensors, std::int64_t dim = 0, const OutOptions& options = {});
+inline Tensor cat(const TensorListArg& tensors, const OutOptions& options) {
+  return cat(tensors, 0, options);
+}
 
 /// A new tensor that joins `tensors` along a new dimension `dim`.
 Tensor stack(const TensorListArg& tensors, std::int64_t dim = 0, const OutOptions& options = {});
+inline Tensor stack(const TensorListArg& tensors, const OutOptions& options) {
+  return stack(tensors, 0, options);
+}
 
 /// A row-major copy, or `input` itself if it is row-major.
 Tensor contiguous(TensorArg input);
