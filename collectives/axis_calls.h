@@ -1,9 +1,9 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <span>
 #include <vector>
-
-#include "src/array/array.h"
 
 // Collectives along one mesh axis that are not redistributions.
 namespace tessera {

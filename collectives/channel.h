@@ -1,9 +1,10 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <span>
 
 #include "collectives/ledger.h"
-#include "src/array/array.h"
 
 namespace tessera::comm {
 

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+#include <tessera/extend/spec.h>
+
 #include <memory>
 #include <span>
 #include <vector>
-
-#include "src/array/array.h"
-#include "src/layout/spec.h"
 
 namespace tessera {
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <functional>
 
-#include "src/array/array.h"
 #include "strategies/cost.h"
 
 namespace tessera {

@@ -1,4 +1,4 @@
-#include "strategies/arguments.h"
+#include <tessera/extend/arguments.h>
 
 #include <cmath>
 

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <tessera/call_site.h>
+#include <tessera/extend/rule.h>
 
 #include <functional>
 #include <string>
 #include <vector>
-
-#include "strategies/rule.h"
 
 namespace tessera {
 

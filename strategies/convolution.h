@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
+#include <tessera/extend/arguments.h>
 
-#include "strategies/arguments.h"
+#include <array>
 
 namespace tessera {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstdint>
+#include <tessera/extend/spec.h>
 
-#include "src/layout/spec.h"
+#include <cstdint>
 
 // The cost model. Every figure is worked out from global metadata, so all ranks agree on it.
 namespace tessera {

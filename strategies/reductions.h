@@ -1,6 +1,6 @@
 #pragma once
 
-#include "strategies/rule.h"
+#include <tessera/extend/rule.h>
 
 // What ops share that reduce `input` over `dim`, with or without `keepdim`.
 namespace tessera {

@@ -1,4 +1,4 @@
-#include "strategies/rule.h"
+#include <tessera/extend/rule.h>
 
 #include <map>
 

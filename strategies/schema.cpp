@@ -1,4 +1,4 @@
-#include "strategies/schema.h"
+#include <tessera/extend/schema.h>
 
 #include <tuple>
 

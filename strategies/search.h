@@ -1,9 +1,10 @@
 #pragma once
 
+#include <tessera/extend/rule.h>
+
 #include <array>
 
 #include "strategies/cost.h"
-#include "strategies/rule.h"
 
 // Expands a rule for one axis over the whole mesh, and prices the results.
 namespace tessera {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "strategies/rule.h"
+#include <tessera/extend/rule.h>
 
 namespace tessera {
 

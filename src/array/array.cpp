@@ -1,6 +1,5 @@
-#include "src/array/array.h"
-
 #include <tessera/error.h>
+#include <tessera/extend/array.h>
 
 #include <numeric>
 

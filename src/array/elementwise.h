@@ -1,8 +1,8 @@
 #pragma once
 
+#include <tessera/extend/array.h>
 #include <tessera/placement.h>
 
-#include "src/array/array.h"
 #include "src/array/kernels/elementwise.h"
 #include "src/expr/expr.h"
 

@@ -1,6 +1,5 @@
-#include "src/array/storage.h"
-
 #include <tessera/error.h>
+#include <tessera/extend/storage.h>
 #include <tessera/memory.h>
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 // The backward pass. Nodes run youngest first, which is an order that all ranks share.
 #include <tessera/autograd.h>
+#include <tessera/extend/node.h>
 #include <tessera/factories.h>
 #include <tessera/ops/pointwise.h>
 
@@ -7,7 +8,7 @@
 
 #include "src/dispatch/caller.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 
 namespace tessera {

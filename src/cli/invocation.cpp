@@ -24,7 +24,7 @@ DefaultValue::DefaultValue(const Parameter& parameter) : arguments_(schema_) {
 }
 
 Invocation::Invocation(std::string_view op, const Json& args)
-    : op_(&find_op(op)), arguments_(op_->declaration().schema) {
+    : op_(&find_op(op)), arguments_(op_->schema()) {
   const Schema& schema = arguments_.schema();
   std::vector<std::string> names;
   for (const Parameter& parameter : schema.parameters) names.push_back(parameter.name);

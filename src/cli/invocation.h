@@ -1,11 +1,11 @@
 #pragma once
 
+#include <tessera/extend/op.h>
 #include <tessera/factories.h>
 
 #include <span>
 
 #include "src/dispatch/names.h"
-#include "src/dispatch/op.h"
 #include "src/layout/json.h"
 
 namespace tessera::cli {

@@ -2,11 +2,11 @@
 
 #include <tessera/autograd.h>
 #include <tessera/compile.h>
+#include <tessera/extend/local_call.h>
 
 #include <atomic>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/local_call.h"
 #include "src/layout/hash.h"
 #include "strategies/catalog.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cstring>
+#include <tessera/extend/array.h>
 
-#include "src/array/array.h"
+#include <cstring>
 
 // Products of floating matrices, for the kernels that are built on them.
 namespace tessera::cpu {

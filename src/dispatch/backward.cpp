@@ -1,7 +1,9 @@
-#include "src/dispatch/backward.h"
+#include <tessera/extend/backward.h>
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/broadcast.h"
+#include "src/dispatch/plan.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 
 namespace tessera {

@@ -1,12 +1,14 @@
 // The one way down: modes, cached plan, moved inputs, local kernel, history, and the write to
 // `out`.
 #include <tessera/autograd.h>
+#include <tessera/extend/backward.h>
 
 #include "collectives/observer.h"
-#include "src/dispatch/backward.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/interception.h"
 #include "src/dispatch/movement.h"
+#include "src/dispatch/plan.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 #include "src/dispatch/writes.h"
 #include "src/layout/hash.h"

@@ -1,6 +1,9 @@
-#include "src/dispatch/local_call.h"
+#include <tessera/extend/local_call.h>
 
 #include <algorithm>
+
+#include "collectives/summaries.h"
+#include "src/dispatch/plan.h"
 
 namespace tessera {
 namespace {

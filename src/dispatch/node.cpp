@@ -1,10 +1,10 @@
-#include "src/dispatch/node.h"
-
 #include <tessera/autograd.h>
+#include <tessera/extend/node.h>
 
 #include <atomic>
 
 #include "src/dispatch/recording.h"
+#include "src/dispatch/tensor_impl.h"
 
 namespace tessera {
 namespace {

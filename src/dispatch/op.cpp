@@ -1,8 +1,9 @@
-#include "src/dispatch/op.h"
-
 #include <fmt/ranges.h>
+#include <tessera/extend/op.h>
 
 #include <map>
+
+#include "strategies/catalog.h"
 
 namespace tessera {
 namespace {

@@ -1,9 +1,12 @@
 #include "src/dispatch/plan.h"
 
+#include <tessera/extend/op.h>
+
 #include <unordered_map>
 
-#include "src/dispatch/op.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/layout/hash.h"
+#include "strategies/catalog.h"
 
 namespace tessera {
 namespace {

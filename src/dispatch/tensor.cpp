@@ -1,12 +1,14 @@
+#include <tessera/extend/node.h>
 #include <tessera/extend/wrapper.h>
 
 #include "collectives/checks.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 #include "src/layout/hash.h"
+#include "src/layout/process.h"
 
 namespace tessera {
 namespace {

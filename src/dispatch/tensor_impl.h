@@ -1,14 +1,13 @@
 #pragma once
 
+#include <tessera/extend/array.h>
 #include <tessera/extend/node.h>
 #include <tessera/extend/op.h>
+#include <tessera/extend/spec.h>
 #include <tessera/tensor.h>
 
 #include <memory>
 #include <optional>
-
-#include "src/array/array.h"
-#include "src/layout/spec.h"
 
 namespace tessera {
 

@@ -1,9 +1,11 @@
 #include "src/dispatch/views.h"
 
 #include <tessera/autograd.h>
+#include <tessera/extend/node.h>
 
 #include "src/dispatch/mode_stack.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/plan.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/layout/hash.h"
 
 namespace tessera {

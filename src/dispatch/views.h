@@ -1,8 +1,11 @@
 #pragma once
 
-#include "src/dispatch/local_call.h"
-#include "src/dispatch/op.h"
+#include <tessera/extend/local_call.h>
+#include <tessera/extend/op.h>
+
+#include "src/dispatch/plan.h"
 #include "src/dispatch/recording.h"
+#include "src/dispatch/tensor_impl.h"
 
 // What keeps a view and its base in step.
 namespace tessera {

@@ -1,11 +1,12 @@
 #include "src/dispatch/writes.h"
 
 #include <tessera/autograd.h>
+#include <tessera/extend/node.h>
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
 #include "src/dispatch/snapshot.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 #include "src/layout/hash.h"
 

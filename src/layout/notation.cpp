@@ -2,12 +2,12 @@
 // share.
 #include <fmt/ranges.h>
 #include <tessera/error.h>
+#include <tessera/extend/spec.h>
 
 #include <limits>
 #include <map>
 
 #include "src/layout/scanner.h"
-#include "src/layout/spec.h"
 
 namespace tessera {
 namespace {

@@ -1,6 +1,5 @@
-#include "src/layout/spec.h"
-
 #include <tessera/error.h>
+#include <tessera/extend/spec.h>
 
 #include <array>
 

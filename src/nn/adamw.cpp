@@ -1,11 +1,12 @@
 #include <tessera/autograd.h>
+#include <tessera/extend/node.h>
 #include <tessera/factories.h>
 #include <tessera/nn/adamw.h>
 
 #include <cmath>
 #include <set>
 
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/ops/optimizer_steps.h"
 
 namespace tessera::nn {

@@ -1,12 +1,12 @@
 #include "src/array/kernels/attention.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/attention.h>
 
 #include <cmath>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 
 namespace tessera {
 namespace {

@@ -1,9 +1,9 @@
 #include <tessera/autograd.h>
+#include <tessera/extend/backward.h>
 #include <tessera/ops/normalization.h>
 #include <tessera/ops/pointwise.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
 #include "src/dispatch/movement.h"
 #include "src/ops/rows.h"
 #include "strategies/summaries.h"

@@ -1,11 +1,12 @@
 #include <tessera/autograd.h>
 #include <tessera/collectives.h>
+#include <tessera/extend/node.h>
 
 #include "collectives/axis_calls.h"
 #include "collectives/redistribute.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 
 namespace tessera {

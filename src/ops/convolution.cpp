@@ -1,12 +1,12 @@
 #include "src/array/kernels/convolution.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/convolution.h>
 #include <tessera/ops/reductions.h>
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/matmul.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 #include "strategies/convolution.h"
 
 namespace tessera {

@@ -1,11 +1,12 @@
 // Copies, conversions and overwrites.
 #include <tessera/extend/backward.h>
+#include <tessera/extend/node.h>
 #include <tessera/extend/wrapper.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 #include "src/ops/formula.h"
 

@@ -1,4 +1,5 @@
 #include <tessera/distribution.h>
+#include <tessera/extend/node.h>
 
 #include <array>
 
@@ -7,8 +8,9 @@
 #include "src/dispatch/caller.h"
 #include "src/dispatch/mode_stack.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
+#include "src/layout/process.h"
 
 namespace tessera {
 namespace {

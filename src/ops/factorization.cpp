@@ -1,10 +1,10 @@
 #include "src/array/kernels/factorization.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/tessera.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 #include "src/dispatch/movement.h"
 #include "src/ops/products.h"
 #include "src/ops/tall_qr.h"

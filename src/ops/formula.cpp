@@ -1,10 +1,12 @@
 #include "src/ops/formula.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
+
 #include <map>
 
 #include "src/array/kernels/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
+#include "src/dispatch/plan.h"
 #include "src/expr/derivative.h"
 #include "strategies/pointwise.h"
 

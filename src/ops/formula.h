@@ -1,6 +1,8 @@
 #pragma once
 
-#include "src/dispatch/op.h"
+#include <tessera/extend/op.h>
+
+#include "src/dispatch/plan.h"
 #include "src/expr/expr.h"
 
 // A pointwise op is one formula. Its kernels on every device and its gradient follow from that.

@@ -1,11 +1,11 @@
 #include "src/array/kernels/indexing.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/indexing.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 
 namespace tessera {
 namespace {

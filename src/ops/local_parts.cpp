@@ -1,5 +1,6 @@
 // Crossing between a tensor and one rank's part of it.
 #include <tessera/distribution.h>
+#include <tessera/extend/node.h>
 #include <tessera/ops/pointwise.h>
 
 #include <map>
@@ -11,9 +12,10 @@
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/movement.h"
-#include "src/dispatch/node.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
 #include "src/layout/hash.h"
+#include "src/layout/process.h"
 
 namespace tessera {
 namespace {

@@ -1,10 +1,10 @@
 #include "src/array/kernels/losses.h"
 
+#include <tessera/extend/backward.h>
 #include <tessera/ops/losses.h>
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/softmax.h"
-#include "src/dispatch/backward.h"
 #include "src/ops/rows.h"
 #include "strategies/losses.h"
 

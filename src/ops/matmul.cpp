@@ -1,10 +1,11 @@
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/matmul.h>
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/ops/products.h"
 
 namespace tessera {

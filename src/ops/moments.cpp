@@ -1,9 +1,9 @@
+#include <tessera/extend/backward.h>
 #include <tessera/ops/normalization.h>
 
 #include <limits>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
 #include "src/ops/rows.h"
 #include "strategies/reductions.h"
 

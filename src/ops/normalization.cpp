@@ -1,11 +1,11 @@
 #include "src/array/kernels/normalization.h"
 
+#include <tessera/extend/backward.h>
 #include <tessera/ops/normalization.h>
 
 #include <limits>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
 #include "src/ops/rows.h"
 
 namespace tessera {

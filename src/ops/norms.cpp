@@ -1,4 +1,5 @@
 #include <tessera/autograd.h>
+#include <tessera/extend/backward.h>
 #include <tessera/factories.h>
 #include <tessera/ops/norms.h>
 #include <tessera/ops/pointwise.h>
@@ -8,7 +9,6 @@
 
 #include "src/array/elementwise.h"
 #include "src/array/norm.h"
-#include "src/dispatch/backward.h"
 #include "src/dispatch/movement.h"
 #include "src/ops/formula.h"
 #include "src/ops/reductions.h"

@@ -1,12 +1,12 @@
 // A window's mean is a mean along the height of means along the width, so each pass is one of the
 // reductions that every device has.
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/convolution.h>
 
 #include <numeric>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 
 namespace tessera {
 namespace {

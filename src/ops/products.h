@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/array/array.h"
+#include <tessera/extend/array.h>
 
 namespace tessera {
 

@@ -1,11 +1,11 @@
 #include "src/ops/reductions.h"
 
+#include <tessera/extend/backward.h>
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/reductions.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
 #include "strategies/reductions.h"
 
 namespace tessera {

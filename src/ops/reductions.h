@@ -1,7 +1,7 @@
 #pragma once
 
-#include "src/dispatch/local_call.h"
-#include "src/dispatch/op.h"
+#include <tessera/extend/local_call.h>
+#include <tessera/extend/op.h>
 
 // What the kernels and gradients share of ops that reduce `input` over `dim`.
 namespace tessera {

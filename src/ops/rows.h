@@ -1,7 +1,8 @@
 #pragma once
 
+#include <tessera/extend/local_call.h>
+
 #include "src/array/kernels/rows.h"
-#include "src/dispatch/local_call.h"
 
 // From the arrays of a call to the rows that summarising kernels take.
 namespace tessera {

@@ -1,10 +1,10 @@
 #include "src/array/kernels/scan.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/scan.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 #include "strategies/merge_tree.h"
 
 namespace tessera {

@@ -1,5 +1,7 @@
 #include "src/array/kernels/selection.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/ops/selection.h>
 #include <tessera/ops/views.h>
 
@@ -8,8 +10,6 @@
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/indexing.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 
 namespace tessera {
 namespace {

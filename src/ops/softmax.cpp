@@ -1,9 +1,9 @@
 #include "src/array/kernels/softmax.h"
 
+#include <tessera/extend/backward.h>
 #include <tessera/ops/softmax.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
 #include "src/ops/rows.h"
 #include "strategies/reductions.h"
 #include "strategies/summaries.h"

@@ -1,8 +1,9 @@
 #include "src/ops/tall_qr.h"
 
+#include <tessera/extend/local_call.h>
+
 #include "src/array/elementwise.h"
 #include "src/array/kernels/factorization.h"
-#include "src/dispatch/local_call.h"
 #include "strategies/merge_tree.h"
 
 namespace tessera {

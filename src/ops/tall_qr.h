@@ -1,9 +1,9 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <optional>
 #include <vector>
-
-#include "src/array/array.h"
 
 // Local arrays here are batches of matrices, [batch, m, n].
 namespace tessera {

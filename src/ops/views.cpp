@@ -1,11 +1,11 @@
 #include "strategies/views.h"
 
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
 #include <tessera/factories.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 
 namespace tessera {
 namespace {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <tessera/extend/arguments.h>
+
 #include "src/layout/hash.h"
 #include "src/verify/values.h"
-#include "strategies/arguments.h"
 
 // The layouts that a case is tried under, and its tensors in them.
 namespace tessera::verify {

@@ -1,13 +1,13 @@
 #include "src/verify/values.h"
 
 #include <tessera/extend/op.h>
+#include <tessera/extend/spec.h>
 #include <tessera/factories.h>
 
 #include <bit>
 #include <cmath>
 
 #include "src/layout/hash.h"
-#include "src/layout/spec.h"
 
 namespace tessera::verify {
 namespace {

@@ -1,6 +1,7 @@
+#include <tessera/extend/spec.h>
+
 #include <random>
 
-#include "src/layout/spec.h"
 #include "tests/support/catch.h"
 
 using namespace tessera;

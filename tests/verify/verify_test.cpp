@@ -1,9 +1,11 @@
 // `verify` is the judge of all ops, so here it is shown ops that are wrong on purpose.
+#include <tessera/extend/backward.h>
+#include <tessera/extend/local_call.h>
+
 #include "src/array/elementwise.h"
 #include "src/cli/commands.h"
-#include "src/dispatch/backward.h"
-#include "src/dispatch/local_call.h"
 #include "src/verify/placements.h"
+#include "strategies/catalog.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 

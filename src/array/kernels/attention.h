@@ -1,6 +1,7 @@
 #pragma once
 
-#include "src/array/array.h"
+#include <tessera/extend/array.h>
+
 #include "src/array/kernel.h"
 
 namespace tessera::kernels {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <array>
 
-#include "src/array/array.h"
 #include "src/array/kernel.h"
 
 namespace tessera::kernels {

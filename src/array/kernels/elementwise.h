@@ -1,8 +1,8 @@
 #pragma once
 
+#include <tessera/extend/array.h>
 #include <tessera/placement.h>
 
-#include "src/array/array.h"
 #include "src/array/kernel.h"
 #include "src/expr/program.h"
 

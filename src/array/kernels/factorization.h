@@ -1,6 +1,7 @@
 #pragma once
 
-#include "src/array/array.h"
+#include <tessera/extend/array.h>
+
 #include "src/array/kernel.h"
 
 // The arrays of one call are all f32 or all f64, and none is empty. Matrices come in batches and

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <tessera/extend/array.h>
+
 #include <span>
 
-#include "src/array/array.h"
 #include "src/array/kernel.h"
 
 // A `Fault` travels at the front of a rank's messages. These run in order with the other kernels,

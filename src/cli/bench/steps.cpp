@@ -6,6 +6,7 @@
 #include <tessera/nn/clipping.h>
 #include <tessera/tessera.h>
 
+#include "src/dispatch/tensor_impl.h"
 #include "src/layout/hash.h"
 
 namespace tessera::cli {

@@ -1,11 +1,12 @@
 #include <fmt/ranges.h>
+#include <tessera/extend/op.h>
 
 #include <algorithm>
 #include <map>
 
 #include "src/cli/explain/text.h"
 #include "src/dispatch/left_out.h"
-#include "src/dispatch/op.h"
+#include "strategies/catalog.h"
 
 namespace tessera::cli {
 namespace {

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <tessera/extend/spec.h>
+
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "src/cli/commands.h"
 #include "src/layout/json.h"
-#include "src/layout/spec.h"
 
 // Text for people to read.
 namespace tessera::cli {

@@ -8,7 +8,9 @@
 #include "src/cli/explain/text.h"
 #include "src/cli/invocation.h"
 #include "src/dispatch/plan.h"
+#include "src/dispatch/tensor_impl.h"
 #include "src/io/file.h"
+#include "strategies/catalog.h"
 #include "strategies/redistribution_report.h"
 
 namespace tessera::cli {

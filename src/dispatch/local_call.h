@@ -1,6 +1,0 @@
-#pragma once
-
-#include <tessera/extend/local_call.h>
-
-#include "collectives/summaries.h"
-#include "src/dispatch/plan.h"

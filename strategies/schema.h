@@ -1,3 +1,0 @@
-#pragma once
-
-#include <tessera/extend/schema.h>
