@@ -127,6 +127,15 @@ void pooling_rule(const Arguments& args, Rule& rule) {
     for (int operand = 0; operand < std::ssize(rule.inputs); ++operand) factor.input(operand, dim);
     factor.output(0, dim);
   }
+  // A single window is a mean, of which each part of an image has one term.
+  const bool is_forward = args.has("output_size");
+  const Shape& pooled = is_forward ? shape : rule.input("grad").shape;
+  if (pooled[input.rank() - 2] != 1 || pooled.back() != 1) return;
+  for (int dim = input.rank() - 2; dim < input.rank(); ++dim) {
+    Factor& factor = rule.factor(dim == input.rank() - 2 ? "height" : "width", input.shape[dim]);
+    factor.input(0, dim);
+    is_forward ? factor.reduces() : factor.output(0, dim);
+  }
 }
 
 RuleFunction solving_for(std::string_view unknown) {
@@ -150,7 +159,9 @@ const bool declared = [] {
       "", solving_for("weight"));
 
   declare("adaptive_avg_pool2d(Tensor input, int[] output_size) -> Tensor",
-          "Splits the batch or the channels.", pooling_rule);
+          "Splits the batch or the channels. To a size of 1x1 it also splits the height or the "
+          "width, which gives a pending sum.",
+          pooling_rule);
   declare("adaptive_avg_pool2d_backward(Like input, Tensor grad) -> Tensor", "", pooling_rule);
   return true;
 }();

@@ -70,13 +70,15 @@ void spread(const Array& whole, const Array& pooled, int dim) {
       });
 }
 
+std::int64_t area_of(const Shape& images) { return images[images.rank() - 2] * images.back(); }
+
 void pooling_kernel(const Arguments& /*args*/, LocalCall& call) {
   const Array& out = call.output();
   const Array& input = call.input("input");
   if (out.numel() == 0) return;
-  if (out.size(-2) * out.size(-1) == 1) {
+  if (area_of(out.shape()) == 1) {
     return reduce_into(out, input, Reduce::sum,
-                       static_cast<double>(input.size(-2) * input.size(-1)));
+                       static_cast<double>(area_of(call.spec("input").shape)));
   }
   const Array rows = halfway(out, input);
   pool(rows, input, out.rank() - 2);
@@ -87,7 +89,7 @@ void pooling_backward_kernel(const Arguments& /*args*/, LocalCall& call) {
   const Array& out = call.output();
   const Array& grad = call.input("grad");
   if (grad.numel() == 0) return fill(out, 0);
-  if (grad.size(-2) * grad.size(-1) == 1) return share_out(grad, out, out.size(-2) * out.size(-1));
+  if (area_of(grad.shape()) == 1) return share_out(grad, out, area_of(call.output_spec().shape));
   const Array rows = halfway(grad, out);
   spread(rows, grad, out.rank() - 1);
   spread(out, rows, out.rank() - 2);

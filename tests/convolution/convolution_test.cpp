@@ -186,5 +186,19 @@ TEST_CASE("convolutions name what does not fit") {
   CHECK_THROWS_WITH(adaptive_avg_pool2d(x, {1, 2, 3}), Mentions("'output_size'"));
 }
 
+TEST_CASE("pooling a sharded image to one value moves nothing") {
+  const Tensor whole = reshape(arange(12.0), {2, 3, 2});
+  for (const int dim : {1, 2}) {
+    const Tensor x = distribute(whole, {line_mesh(), {Shard(dim)}}).requires_grad_();
+    Tensor pooled;
+    CHECK(traffic_of([&] {
+            pooled = adaptive_avg_pool2d(x, 1);
+            pooled.backward(full_like(pooled, 3));
+          }).collectives == 0);
+    CHECK_SAME(flatten(pooled), tensor({2.5F, 8.5F}), 1e-6);
+    CHECK_SAME(x.grad(), full_like(whole, 0.5));
+  }
+}
+
 }  // namespace
 }  // namespace tessera::test

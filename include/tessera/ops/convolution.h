@@ -3,7 +3,8 @@
 #include <tessera/arguments.h>
 
 /// Ops on floating images, `[batch, channels, height, width]` or the same without the batch. The
-/// batch and the channels may be sharded, and nothing moves; height and width are made whole.
+/// batch and the channels may be sharded, and nothing moves; height and width are made whole,
+/// but for pooling to 1x1.
 namespace tessera {
 
 /// Each list is `{height, width}`, or one number for both.
