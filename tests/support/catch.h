@@ -3,6 +3,7 @@
 // The one place that knows how Catch2 2 and 3 differ.
 #if __has_include(<catch2/catch_all.hpp>)
 #include <catch2/catch_all.hpp>
+using Catch::Approx;
 #else
 #include <catch2/catch.hpp>
 #endif
@@ -32,5 +33,5 @@ template <class T>
 struct Catch::StringMaker<
     T, std::enable_if_t<std::is_class_v<T> && !Catch::is_range<T>::value &&
                         std::is_base_of_v<tessera::detail::TextFormatter, fmt::formatter<T>>>> {
-  static std::string convert(const T& value) { return to_string(value); }
+  static std::string convert(const T& value) { return fmt::format("{}", value); }
 };
