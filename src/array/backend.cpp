@@ -81,6 +81,8 @@ void throw_if_faulted() {
            fault.value, fault.bound);
     case Fault::division_by_zero:
       fail("an integer was divided by zero");
+    case Fault::negative_norm:
+      fail("a negative value cannot become a pending norm");
     default:
       fail("a matrix factorization did not converge: the matrix may hold NaN or infinity");
   }

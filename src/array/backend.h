@@ -10,7 +10,13 @@ namespace tessera {
 // What a kernel leaves behind when it meets bad data. It stays in bounds and carries on, so that
 // the ranks stay in step; the next read throws.
 struct Fault {
-  enum Kind : std::int32_t { none, index_out_of_range, division_by_zero, no_convergence };
+  enum Kind : std::int32_t {
+    none,
+    index_out_of_range,
+    division_by_zero,
+    no_convergence,
+    negative_norm
+  };
 
   std::int32_t kind = none;
   std::int64_t value = 0;  // The index,

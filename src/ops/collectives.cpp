@@ -8,6 +8,7 @@
 #include "src/dispatch/movement.h"
 #include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
+#include "src/ops/distribution.h"
 
 namespace tessera {
 namespace {
@@ -84,11 +85,8 @@ PendingTensor start_redistribute(TensorArg input, const Layout& layout) {
       const Tensor result = finish()[0];
       require(tensor.impl().version() == version,
               "the input was written after `start_redistribute`: wait first, or pass a clone");
-      if (is_recorded) {
-        record_step(
-            result, {tensor}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
-      }
-      return result;
+      const GradMode as_started(is_recorded);
+      return finish_move(result, tensor);
     });
   });
 }

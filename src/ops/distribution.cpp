@@ -1,9 +1,12 @@
+#include "src/ops/distribution.h"
+
 #include <tessera/distribution.h>
 #include <tessera/extend/node.h>
 
 #include <array>
 
 #include "collectives/checks.h"
+#include "src/array/backend.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
 #include "src/dispatch/mode_stack.h"
@@ -15,11 +18,13 @@
 namespace tessera {
 namespace {
 
-// The engine brings a gradient back to its tensor's layout and mesh.
-Tensor with_history(Tensor result, const Tensor& input) {
-  record_step(
-      result, {input}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
-  return result;
+bool has_negative(const Array& part) {
+  const Array found(Shape(part.rank(), 1), f64, part.device());
+  evaluate_reduced(found, Reduce::sum, {&part}, {}, f64,
+                   [](const expr::Exprs& in) -> expr::Exprs { return {cast(in[0] < 0, f64)}; });
+  double count = 0;
+  download(&count, found);
+  return count > 0;
 }
 
 Layout on_one_rank(const Mesh& mesh, int member) {
@@ -54,12 +59,12 @@ Tensor distribute_from(int holder, const Tensor& given, const Layout& layout) {
   const Tensor source = rank() == holder
                             ? make_tensor(spec, to_device(current(given).local, spec->device), 0)
                             : allocate_tensor(spec, 0);
-  return relayout(source, layout, false);
+  return finish_move(relayout(source, layout, false), source);
 }
 
 Tensor move_to(const Tensor& tensor, const Layout& layout) {
   require(tensor.layout().has_mesh(), "{} is plain: use `distribute`", *tensor.impl().spec);
-  return with_history(relayout(tensor, layout, false), tensor);
+  return finish_move(relayout(tensor, layout, false), tensor);
 }
 
 const Op& kRedistribute =
@@ -69,6 +74,18 @@ const Op& kRedistribute =
 
 }  // namespace
 
+Tensor finish_move(Tensor result, const Tensor& input) {
+  const std::optional<Placement> pending = result.layout().pending();
+  if (pending && pending->kind == Placement::Kind::norm_partial &&
+      pending != input.layout().pending() && has_negative(result.impl().local)) {
+    adopt_fault({Fault::negative_norm});
+  }
+  // The engine brings a gradient back to its tensor's layout and mesh.
+  record_step(
+      result, {input}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
+  return result;
+}
+
 Tensor distribute(TensorArg whole, const Layout& layout, const DistributeOptions& options) {
   return on_behalf_of({"distribute", whole.site}, [&] {
     require(layout.has_mesh(), "the layout has no mesh");
@@ -76,7 +93,7 @@ Tensor distribute(TensorArg whole, const Layout& layout, const DistributeOptions
     require(!whole.tensor.layout().has_mesh(), "{} is on a mesh already: use `redistribute`",
             *whole.tensor.impl().spec);
     const Tensor source = whole.tensor.to(layout.mesh().device());
-    return with_history(relayout(source, layout, false), source);
+    return finish_move(relayout(source, layout, false), source);
   });
 }
 
@@ -97,7 +114,7 @@ Tensor full_tensor(TensorArg input, const FullTensorOptions& options) {
     if (!options.to_rank || !tensor.layout().has_mesh()) {
       const Tensor whole = relayout(tensor, {}, false);
       check_before_read();
-      return with_history(whole, tensor);
+      return finish_move(whole, tensor);
     }
     const Tensor gathered = relayout(tensor, on_one_rank(tensor.mesh(), *options.to_rank), false);
     check_before_read();

@@ -83,6 +83,13 @@ TEST_CASE("a write to a pending value acts on the value") {
   CHECK(to_string(total.layout()) == layout);
 }
 
+TEST_CASE("only values that are not negative can be moved into a norm") {
+  const Layout norm(line_mesh(), {NormPartial(2)});
+  CHECK_SAME(redistribute(sharded(tensor({3.0F, 0.0F, NAN})), norm), tensor({3.0F, 0.0F, NAN}));
+  CHECK_THROWS_WITH(full_tensor(redistribute(sharded(tensor({3.0F, -4.0F})), norm)),
+                    Mentions("negative value"));
+}
+
 TEST_CASE("a write may make a pending norm negative") {
   const Tensor whole = tensor({{3.0F, 4.0F}, {0.0F, 0.25F}, {30.0F, 40.0F}});
   for (const Mesh& mesh : all_meshes()) {
