@@ -49,6 +49,15 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const La
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const FactoryOptions& options = {});
 
+/// The same in [0, high).
+inline Tensor randint(std::int64_t high, const Shape& shape, const Layout& layout,
+                      const FactoryOptions& options = {}) {
+  return randint(0, high, shape, layout, options);
+}
+inline Tensor randint(std::int64_t high, const Shape& shape, const FactoryOptions& options = {}) {
+  return randint(0, high, shape, options);
+}
+
 /// `start`, `start + step` and so on, short of `end`.
 Tensor arange(Scalar start, Scalar end, Scalar step, const Layout& layout,
               const FactoryOptions& options = {});

@@ -29,6 +29,7 @@ TEST_CASE("factories give the one-rank values under any layout") {
   CHECK_SAME(rand(shape, layout), rand(shape));
   CHECK_SAME(randn(shape, layout, {.dtype = bf16}), randn(shape, {.dtype = bf16}));
   CHECK_SAME(randint(-5, 9, shape, layout), randint(-5, 9, shape));
+  CHECK_SAME(randint(9, shape, layout), randint(9, shape));
   CHECK_SAME(dropout(ones(shape, layout)), dropout(ones(shape)));
   CHECK_SAME(full(shape, 7, layout), full(shape, 7));
   CHECK_SAME(arange(2, 9, 3, any.layout(mesh, {3})), tensor({2, 5, 8}));
