@@ -123,11 +123,18 @@ bool asks_to_move(const Caller& caller) {
   return std::find(kCalls.begin(), kCalls.end(), caller.op) != kCalls.end();
 }
 
+void check_can_write(std::string_view what, const std::string& path) {
+  std::FILE* file = std::fopen(path.c_str(), "a");
+  if (file == nullptr) fail("cannot write the {} to '{}': {}", what, path, std::strerror(errno));
+  std::fclose(file);
+}
+
 constinit Runner around_programs = [](const std::function<void()>& program) { program(); };
 
 void run_with_report(const std::function<void()>& program) {
   const std::string path = report_path();
   if (path.empty() && !this_process.dry_run) return around_programs(program);
+  if (!path.empty()) check_can_write("report", path);
   Accounts accounts;
   around_programs(program);
   std::FILE* file = path.empty() ? stderr : std::fopen(path.c_str(), "w");

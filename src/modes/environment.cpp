@@ -29,6 +29,11 @@ std::set<Infrastructure> wanted_modes() {
   return wanted;
 }
 
+std::string trace_path() {
+  const std::string given = variable("TESSERA_TRACE");
+  return given.empty() ? "tessera-trace.json" : given;
+}
+
 void print_on_first(const std::string& text) {
   if (rank() == 0 || this_process.dry_run) fmt::print(stderr, "{}", text);
 }
@@ -65,13 +70,12 @@ void run_with_modes(const Program& given) {
       Infrastructure::flops, +[](const FlopCounter& mode) { print_on_first(mode.report()); });
   add(
       Infrastructure::comm, +[](const CommCounter& mode) { print_on_first(mode.report()); });
-  if (!this_process.dry_run) {
+  if (!this_process.dry_run && wanted.contains(Infrastructure::profile)) {
+    if (rank() == 0) check_can_write("trace", trace_path());
     add(
         Infrastructure::profile, +[](const Profiler& mode) {
-          const std::string given_path = variable("TESSERA_TRACE");
-          const std::string path = given_path.empty() ? "tessera-trace.json" : given_path;
-          mode.write(path);
-          print_on_first(fmt::format("the trace is in {}\n", path));
+          mode.write(trace_path());
+          print_on_first(fmt::format("the trace is in {}\n", trace_path()));
         });
   }
   program();

@@ -228,6 +228,16 @@ TEST_CASE("a dry run of train_gpt predicts each rank's collectives, bytes and pe
   }
 }
 
+TEST_CASE("a trace or a report that cannot be written stops a program before it starts") {
+  const Scratch scratch;
+  const Outcome outcome =
+      shell(fmt::format("{}={} launch 2 train_gpt --steps 1 --device cpu --mesh tp=2",
+                        GENERATE("TESSERA_TRACE", "TESSERA_REPORT"), scratch.path("no/folder")));
+  CHECK(outcome.status != 0);
+  CHECK_THAT(outcome.errors, Mentions("cannot write the") && Mentions("no/folder"));
+  CHECK(outcome.out.empty());
+}
+
 TEST_CASE("a dry run needs no memory for a model that would not fit") {
   CHECK_THAT(
       output_of("tessera dry-run --ranks 512 -- train_gpt --mesh dp=128,tp=4 --steps 1 --sample 0 "
