@@ -66,6 +66,8 @@ Parameter read_parameter(Scanner& in, const Schema& schema) {
 Return read_return(Scanner& in, const Schema& schema) {
   Return result;
   result.is_saved = in.one_of("result type", {"Tensor", "Saved"}) == 1;
+  if (result.is_saved && schema.returns.empty())
+    in.refuse("Saved results come last, after at least one Tensor");
   if (!result.is_saved && schema.saved_count > 0) in.refuse("Saved results come last");
   const auto [alias, is_written] = read_alias(in);
   result.alias = alias;
@@ -75,6 +77,8 @@ Return read_return(Scanner& in, const Schema& schema) {
   if (alias != 0 && (named == schema.parameters.end() || named->is_written != is_written)) {
     in.refuse(fmt::format("no parameter is marked ({}{})", alias, is_written ? "!" : ""));
   }
+  if (alias != 0 && named->is_optional)
+    in.refuse(fmt::format("'{}' may be null, so no result can be in it", named->name));
   if (alias != 0 && !is_written && named != schema.parameters.begin()) {
     in.refuse("a view must be of the first parameter");
   }

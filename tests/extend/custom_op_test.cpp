@@ -107,6 +107,8 @@ TEST_CASE("mistakes in a custom op say where and why") {
                     Mentions("no parameter is marked (a)"));
   CHECK_THROWS_WITH(define("test::a(Tensor(a!) x) -> Tensor"),
                     Mentions("needs a result Tensor(a!)"));
+  CHECK_THROWS_WITH(define("test::a(Tensor(a!)? x) -> Tensor(a!)"), Mentions("'x' may be null"));
+  CHECK_THROWS_WITH(define("test::a(Tensor x) -> Saved"), Mentions("at least one Tensor"));
   define("test::placeholder(Tensor x) -> Tensor");
   CHECK_THROWS_WITH(define("test::placeholder(Tensor x) -> Tensor"), Mentions("and again at"));
   CHECK_THROWS_WITH(find_op("test::placeholder")(sharded()), Mentions("no cpu kernel"));
