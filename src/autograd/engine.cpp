@@ -109,19 +109,25 @@ class Engine {
     Tensors gradients;
   };
 
+  // A wrapper's history is that of the tensor that it stands for.
+  static Edge edge_of(const Tensor& output) {
+    const GradMode recorded(true);
+    return current(unwrapped(output)).edge;
+  }
+
   void seed(const Tensor& output, const Tensor& given) {
-    const Edge edge = current(output).edge;
+    const Edge edge = edge_of(output);
     require(edge.node != nullptr,
             "this tensor has no history: nothing that it was made from requires gradients, or it "
             "was made under `NoGrad`");
     if (given.defined()) {
       require(given.shape() == output.shape(), "the seed has shape {}, but the tensor {}",
               given.shape(), output.shape());
-      deliver(edge, given);
+      deliver(edge, unwrapped(given));
     } else {
       require(output.numel() == 1, "a tensor of shape {} needs a seed of that shape",
               output.shape());
-      deliver(edge, ones_like(output));
+      deliver(edge, unwrapped(ones_like(output)));
     }
   }
 

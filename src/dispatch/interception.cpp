@@ -69,16 +69,64 @@ void enforce_view(const Call& call, const Tensor& base, Tensor& result) {
                                                                .parent_spec = spec_of(base)});
 }
 
+// Unlike `shares_memory`, this makes no compiled function run what it has recorded.
+bool lies_in(const Tensor& plain, const Tensor& operand) {
+  if (!operand.defined()) return false;
+  const TensorImpl& given = operand.impl();
+  if (given.wrapper) {
+    const std::vector<Tensor> inner = given.wrapper->flatten();
+    return std::any_of(inner.begin(), inner.end(),
+                       [&](const Tensor& each) { return lies_in(plain, each); });
+  }
+  const TensorImpl& made = plain.impl();
+  return &made == &given || (made.local && made.local.storage() == given.local.storage());
+}
+
+// A write to a new result must not reach an argument. Returns whether it had to copy anything.
+bool enforce_new(const Call& call, Tensor& result) {
+  if (const Wrapper* wrapper = result.impl().wrapper.get()) {
+    std::vector<Tensor> inner = wrapper->flatten();
+    bool has_copied = false;
+    for (Tensor& each : inner) has_copied |= enforce_new(call, each);
+    if (has_copied) result = wrap(wrapper->unflatten(std::move(inner)));
+    return has_copied;
+  }
+  const bool is_shared =
+      std::any_of(call.operands.begin(), call.operands.end(),
+                  [&](const Tensor& operand) { return lies_in(result, operand); });
+  if (is_shared) result = result.clone();
+  return is_shared;
+}
+
+// Storing is a `copy`, which must not come back to a wrapper that has just answered one.
+void store(const Call& call, bool is_from_wrapper, const Tensor& result, const Tensor& target) {
+  check_fits(*spec_of(result), target);
+  const bool would_repeat = is_from_wrapper && call.op.name() == "copy";
+  require(!would_repeat || wrapper_of(target) == nullptr,
+          "a wrapper must answer `copy` by writing to its inner tensors, or by returning `out`");
+  target.copy_(would_repeat ? unwrapped(result) : result);
+}
+
 }  // namespace
 
 Tensors intercept(Call& call) {
   const Schema& schema = call.args.schema();
   const Tensor base = schema.is_view() && call.out.empty() ? call.operands[0] : Tensor();
   const auto out = call.out;
+  const bool asks_wrapper = this_thread_modes.depth == 0;
+  SmallVector<std::uint64_t, 4> versions;
+  if (asks_wrapper) {
+    for (const Tensor& target : out) versions.push_back(version_of(target));
+  }
   Tensors results = ask_handler(call);
   check_count(schema, results);
-  if (base.defined()) {
-    for (Tensor& result : results) enforce_view(call, base, result);
+  const ModeDepth below(asks_wrapper ? 0 : this_thread_modes.depth - 1);
+  for (Tensor& result : results) {
+    if (base.defined()) {
+      enforce_view(call, base, result);
+    } else if (out.empty()) {
+      enforce_new(call, result);
+    }
   }
   require(out.empty() || out.size() == results.size(),
           "there are {} results, but 'out' has {} tensors", results.size(), out.size());
@@ -86,9 +134,11 @@ Tensors intercept(Call& call) {
     if (&results[i].impl() == &out[i].impl()) continue;
     require(!schema.is_view(),
             "it changes its argument's shape in place, so a mode or a wrapper must return that");
-    check_fits(*spec_of(results[i]), out[i]);
-    const ModeDepth below(std::max<std::size_t>(this_thread_modes.depth, 1) - 1);
-    results[i] = out[i].copy_(results[i]);
+    // A wrapper may write to inner tensors, and answer with another wrapper around them.
+    const bool is_stored =
+        asks_wrapper && version_of(out[i]) != versions[i] && shares_memory(results[i], out[i]);
+    if (!is_stored) store(call, asks_wrapper, results[i], out[i]);
+    results[i] = out[i];
   }
   return results;
 }

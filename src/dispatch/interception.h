@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/error.h>
 #include <tessera/extend/op.h>
 
 #include "src/dispatch/mode_stack.h"
@@ -10,7 +11,11 @@ namespace tessera {
 
 inline bool is_intercepted(const Call& call) {
   bool found = this_thread_modes.depth > 0;
-  for (const Tensor& operand : call.operands) found |= operand.impl().wrapper != nullptr;
+  for (const Tensor& operand : call.operands) {
+    require(operand.defined(),
+            "a mode or a wrapper left an operand undefined: to drop an argument, make a new call");
+    found |= operand.impl().wrapper != nullptr;
+  }
   for (const Tensor& target : call.out) found |= target.impl().wrapper != nullptr;
   return found;
 }

@@ -133,3 +133,26 @@ TEST_CASE("the schema holds whatever a mode answers") {
   }
   CHECK_SAME(x, tensor({2.0F, 3.0F, 4.0F, 5.0F}));
 }
+
+TEST_CASE("a result is new even if a mode answers with an argument, or a view of one") {
+  const Tensor x = sharded().requires_grad_();
+  const bool as_view = GENERATE(false, true);
+  Handler skipper([&](Call& call) -> Tensors {
+    if (call.op.name() != "mul") return dispatch(call);
+    return {as_view ? narrow(call.operands[0], 0, 0, 4) : call.operands[0]};
+  });
+  const ModeScope scope(skipper);
+  sum(add_(x * 1, 5)).backward();
+  CHECK_SAME(x, sharded());
+  CHECK_SAME(x.grad(), ones({4}));
+}
+
+TEST_CASE("a mode that empties an operand gets an error") {
+  const Tensor x = sharded();
+  Handler dropper([](Call& call) {
+    call.operands[1] = {};
+    return dispatch(call);
+  });
+  const ModeScope scope(dropper);
+  CHECK_THROWS_WITH(x + x, Mentions("left an operand undefined"));
+}

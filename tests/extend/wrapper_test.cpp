@@ -34,6 +34,27 @@ struct Scaled : Wrapper {
   double factor;
 };
 
+// Runs every op on the inner tensors, and wraps whatever comes back.
+struct Sticky : Scaled {
+  explicit Sticky(Tensor values) : Scaled(std::move(values), 1) {}
+
+  static Tensor around(const Tensor& values) { return wrap(std::make_shared<Sticky>(values)); }
+  static void take_off(Tensor& tensor) {
+    if (const Sticky* sticky = wrapper_of<Sticky>(tensor)) tensor = Tensor(sticky->values);
+  }
+
+  Tensors on_op(Call& call) const override {
+    for (Tensor& operand : call.operands) take_off(operand);
+    for (Tensor& target : call.out) take_off(target);
+    if (!writes) call.out.clear();
+    Tensors results = dispatch(call);
+    for (Tensor& result : results) result = around(result);
+    return results;
+  }
+
+  bool writes = true;
+};
+
 Tensor sharded() {
   return distribute(tensor({{1.0F, 2.0F}, {3.0F, 4.0F}}), {line_mesh(), {Shard(0)}});
 }
@@ -66,6 +87,24 @@ TEST_CASE("a write through a wrapper reaches it or is refused") {
   CHECK_THROWS_WITH(add_(x, 1), Mentions("does not handle writes"));
   CHECK_THROWS_WITH(transpose(x, 0, 1).fill_(0), Mentions("is a copy"));
   CHECK_SAME(x, tensor({{10.0F, 20.0F}, {-30.0F, -40.0F}}));
+}
+
+TEST_CASE("a wrapper that wraps all its answers is written to once, and can be a loss") {
+  const Tensor values = sharded();
+  const Tensor x = Sticky::around(values);
+  add_(x, 1);
+  CHECK(version_of(x) == 1);
+  const Tensor plain = sharded();
+  CHECK(wrapper_of(mul(x, 2, {.out = plain})) == nullptr);
+  CHECK_SAME(plain, (sharded() + 1) * 2);
+
+  wrapper_of<Sticky>(x)->writes = false;
+  CHECK_THROWS_WITH(x.fill_(0), Mentions("must answer `copy` by writing"));
+  CHECK_SAME(plain.copy_(x), sharded() + 1);
+
+  const Tensor leaf = sharded().requires_grad_();
+  sum(Sticky::around(leaf) * 3).backward();
+  CHECK_SAME(leaf.grad(), full({2, 2}, 3.0));
 }
 
 TEST_CASE("mapping over inner tensors keeps the outer shape and strides") {
