@@ -70,8 +70,10 @@ class FusedNode final : public Node {
     }
     Tensors totals(targets.size());
     for (const Fusion::Gradient::Part& part : gradient.parts) {
-      const Tensor term = sum_to(part.seed >= 0 ? arrived[part.seed] : computed[part.output],
-                                 targets[part.target]->shape);
+      const TensorSpec& target = *targets[part.target];
+      const Tensor& given = part.seed >= 0 ? arrived[part.seed] : computed[part.output];
+      // A sum in 16 bits could overflow where the target's dtype does not.
+      const Tensor term = sum_to(given.to(promote(given.dtype(), target.dtype)), target.shape);
       Tensor& total = totals[part.target];
       total = total.defined() ? total + term : term;
     }

@@ -283,3 +283,13 @@ TEST_CASE("new batch sizes and scalars build no programs") {
   CHECK(forward == 1);
   CHECK(both == 2);
 }
+
+TEST_CASE("the gradient of an f32 tensor is summed in f32, though it arrives in f16") {
+  const Tensor x = ones({1000}, {.dtype = f16});
+  const Tensor bias = zeros({1}).requires_grad_(), shift = zeros({}).requires_grad_();
+  const auto [cast, promoted] =
+      compile([&] { return std::pair((x + bias).to(f16), x * 2 + shift); })();
+  backward({cast, promoted}, {x * 100, x * 100});
+  CHECK(bias.grad().item<float>() == 100'000);
+  CHECK(shift.grad().item<float>() == 100'000);
+}
