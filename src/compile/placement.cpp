@@ -59,6 +59,10 @@ class Placer {
 
   void run() {
     Outcome best = walk();
+    // Plain ops may differ between ranks, which must all end the search at the same point.
+    const auto on_meshes =
+        std::count_if(graph_.operations.begin(), graph_.operations.end(),
+                      [](const Operation& each) { return each.plan->mesh != nullptr; });
     std::size_t walked = 0;
     for (std::size_t index = 0; index < picks_.size(); ++index) {
       if (graph_.operations[index].is_view() || best.chosen[index]->moves.collectives == 0)
@@ -71,7 +75,7 @@ class Placer {
           continue;
         }
         if (walked > kMostWalked || searches_.size() > kMostSearches) return rewrite(best);
-        walked += picks_.size();
+        walked += on_meshes;
         const Candidate* before = std::exchange(picks_[index], &candidate);
         if (Outcome trial = walk(); trial.beats(best)) {
           best = std::move(trial);
@@ -182,7 +186,7 @@ class Placer {
       }
       outcome.chosen.push_back(chosen);
       outcome.charge(chosen->merges);
-      outcome.seconds += chosen->compute_seconds;
+      if (operation.plan->mesh != nullptr) outcome.seconds += chosen->compute_seconds;
       ValueIds& reads = outcome.reads.emplace_back();
       for (const int id : operation.operands)
         reads.push_back(read(outcome, index, static_cast<int>(reads.size()), values[id]));

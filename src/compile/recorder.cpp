@@ -1,6 +1,7 @@
 #include "src/compile/recorder.h"
 
 #include <tessera/autograd.h>
+#include <tessera/modes.h>
 
 #include "src/compile/replay.h"
 #include "src/dispatch/movement.h"
@@ -42,6 +43,16 @@ std::size_t recorder_depth() {
   return depth;
 }
 
+// Whether an op that ran later, under `then`, would be heard by the modes that listen `now`.
+// Autocast only changes calls, and listens to nothing.
+bool has_same_listeners(const std::vector<Mode*>& now, const std::vector<Mode*>& then) {
+  const auto listening = [](std::vector<Mode*> modes) {
+    std::erase_if(modes, [](Mode* mode) { return typeid(*mode) == typeid(Autocast); });
+    return modes;
+  };
+  return &now == &then || listening(now) == listening(then);
+}
+
 // Composites that only call other ops, which can be recorded in their place.
 bool is_transparent(const Op& op) {
   return op.name() == "stack" || op.name() == "contiguous" || op.name() == "batch_norm";
@@ -75,8 +86,9 @@ bool Recorder::is_on_stack() { return recorder_depth() < this_thread_modes.depth
 
 std::string_view Recorder::obstacle_to(const Call& call) const {
   if (!call.out.empty()) return "writes to a tensor";
-  if (this_thread_modes.depth != below_.depth)
-    return "runs under a mode that began inside the function";
+  if (this_thread_modes.depth != below_.depth ||
+      !has_same_listeners(*this_thread_modes.listeners, *below_.listeners))
+    return "runs under a mode that began or ended inside the function";
   if (call.op.name().find("::") != std::string_view::npos)
     return "is a custom op, which may have effects of its own";
   if (call.op.implementation.composite != nullptr && !is_transparent(call.op))

@@ -18,19 +18,26 @@ std::vector<char> find_held(const Trace& trace) {
   return is_held;
 }
 
-int count_held_with_history(const Trace& trace, const std::vector<char>& is_held) {
+bool is_on_mesh(const Tensor& tensor) { return tensor.impl().spec->layout.has_mesh(); }
+
+int count_held_with_history(const Trace& trace, const std::vector<char>& is_held, bool on_mesh) {
   int count = 0;
-  for (std::size_t id = 0; id < is_held.size(); ++id)
-    count += is_held[id] && trace.tensors[id].impl().promise.requires_grad ? 1 : 0;
+  for (std::size_t id = 0; id < is_held.size(); ++id) {
+    const Tensor& tensor = trace.tensors[id];
+    if (is_held[id] && tensor.impl().promise.requires_grad && is_on_mesh(tensor) == on_mesh)
+      ++count;
+  }
   return count;
 }
 
 // A held tensor keeps memory and a history of its own. So does one whose saved values two backward
-// passes might need, one after the other.
+// passes might need, one after the other. Ranks may hold different numbers of plain tensors, so
+// those have no say in a trace that has a mesh, and share no history there.
 std::vector<int> find_originals(const Trace& trace, const std::vector<char>& is_held) {
   std::vector<int> original(trace.tensors.size());
   std::iota(original.begin(), original.end(), 0);
-  const bool may_share_history = count_held_with_history(trace, is_held) <= 1;
+  const bool has_mesh = std::any_of(trace.tensors.begin(), trace.tensors.end(), is_on_mesh);
+  const bool has_one_history = count_held_with_history(trace, is_held, has_mesh) <= 1;
 
   struct Entry {
     std::uint64_t hash = 0;
@@ -40,8 +47,9 @@ std::vector<int> find_originals(const Trace& trace, const std::vector<char>& is_
   for (const Recorded& call : trace.calls) {
     bool may_share = true;
     for (int id = call.first_result; id < call.first_result + call.result_count; ++id) {
-      may_share &=
-          !is_held[id] && (may_share_history || !trace.tensors[id].impl().promise.requires_grad);
+      const Tensor& result = trace.tensors[id];
+      const bool may_share_history = has_one_history && is_on_mesh(result) == has_mesh;
+      may_share &= !is_held[id] && (may_share_history || !result.impl().promise.requires_grad);
     }
     if (!may_share) continue;
     std::uint64_t hash = call.args.hash_numbers(mix(call.plan->hash, call.is_grad_enabled));

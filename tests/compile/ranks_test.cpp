@@ -1,4 +1,6 @@
 // What a compiled function sends.
+#include <tessera/modes.h>
+
 #include "tests/compile/laws.h"
 
 using namespace tessera;
@@ -79,4 +81,36 @@ TEST_CASE("a tensor-parallel layer sends no more than it does eagerly") {
        parameter(any, {8, 12}, {mesh, {Shard(1)}}, f64)});
   CHECK(both.compiled.collectives <= both.eager.collectives);
   CHECK(both.compiled.bytes_received <= both.eager.bytes_received);
+}
+
+TEST_CASE("ranks may keep different numbers of their own tensors") {
+  Arbitrary any(0);
+  const Tensor x = parameter(any, {4, 4}, {line_mesh(), {Shard(0)}}, f64);
+  const Tensor own = parameter(any, {3});
+  const auto function = [&] {
+    TensorList results = {tanh(matmul(x, x)) * tanh(matmul(x, x))};
+    for (int i = 0; i < rank(); ++i) results.push_back(own * i);
+    return results;
+  };
+  CHECK_SAME(compile(function)()[0], function()[0], 1e-9);
+}
+
+TEST_CASE("a mode that begins inside a compiled function hears of its collectives") {
+  Arbitrary any(0);
+  const Tensor x = parameter(any, {4, 4}, {line_mesh(), {Shard(0)}});
+  const auto counted = [&] {
+    CommCounter counter;
+    const ModeScope scope(counter);
+    const Tensor product = matmul(x, x);
+    return counter.total().collectives;
+  };
+  CHECK(compile(counted)() == counted());
+
+  const auto lowered = compile([&] {
+    Autocast autocast(bf16);
+    const ModeScope scope(autocast);
+    return tanh(matmul(x, x)) + 1;
+  });
+  lowered();
+  CHECK(lowered.stats().interruptions == 0);
 }
