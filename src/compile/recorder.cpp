@@ -3,6 +3,7 @@
 #include <tessera/autograd.h>
 #include <tessera/modes.h>
 
+#include "src/compile/decomposition.h"
 #include "src/compile/replay.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/views.h"
@@ -58,6 +59,11 @@ bool is_transparent(const Op& op) {
   return op.name() == "stack" || op.name() == "contiguous" || op.name() == "batch_norm";
 }
 
+bool looks_like(const Tensor& a, const Tensor& b) {
+  return same_spec(spec_of(a), spec_of(b)) && a.impl().strides == b.impl().strides &&
+         a.impl().is_rank_local == b.impl().is_rank_local;
+}
+
 // The strides that dispatch will give a result.
 Dims strides_of_result(const Call& call, const Plan& plan, int index) {
   const Shape& shape = plan.chosen.outputs[index]->shape;
@@ -85,7 +91,6 @@ Recorder::~Recorder() { break_promises(); }
 bool Recorder::is_on_stack() { return recorder_depth() < this_thread_modes.depth; }
 
 std::string_view Recorder::obstacle_to(const Call& call) const {
-  if (!call.out.empty()) return "writes to a tensor";
   if (this_thread_modes.depth != below_.depth ||
       !has_same_listeners(*this_thread_modes.listeners, *below_.listeners))
     return "runs under a mode that began or ended inside the function";
@@ -105,7 +110,12 @@ std::string_view Recorder::obstacle_to(const Call& call) const {
 
 Tensors Recorder::on_op(Call& call) {
   if (this_thread_recording != this) return dispatch(call);
-  if (const std::string_view obstacle = obstacle_to(call); !obstacle.empty()) {
+  std::string_view obstacle = obstacle_to(call);
+  if (obstacle.empty() && !call.out.empty()) {
+    if (record_overwrite(call)) return {call.out[0]};
+    obstacle = "writes to a tensor";
+  }
+  if (!obstacle.empty()) {
     run({});
     if (report_.parts.empty() || !report_.parts.back().interruption.empty())
       report_.parts.emplace_back();
@@ -115,7 +125,38 @@ Tensors Recorder::on_op(Call& call) {
   if (call.op.implementation.composite == nullptr) return record(call);
   call.args.check();
   const ModeDepth including_this(below_.depth + 1);
-  return call.op.implementation.composite(call);
+  Tensors results = call.op.implementation.composite(call);
+  // The ops that this replaces have checked the arguments, and are left out as dead.
+  if (const Tensor fusible = in_pointwise_ops(call);
+      fusible.defined() && looks_like(fusible, results[0]))
+    return {fusible};
+  return results;
+}
+
+// Whether a tensor is a promise that shares its memory with no other.
+bool Recorder::is_unaliased_promise(const Tensor& tensor) const {
+  const TensorImpl::Promise& promise = tensor.impl().promise;
+  if (promise.by != this) return false;
+  for (auto call = trace_.calls.rbegin();; ++call) {
+    const bool is_view = call->op->implementation.view != nullptr;
+    if (call->first_result <= promise.value) return !is_view;
+    if (is_view && call->operands[0] == promise.value) return false;
+  }
+}
+
+// A pointwise write to such a promise touches no memory: the handle moves on to the new value.
+bool Recorder::record_overwrite(Call& call) {
+  if (call.out.size() != 1 || !is_formula(call.op) || !is_unaliased_promise(call.out[0]))
+    return false;
+  const Tensor& target = call.out[0];
+  // Under `NoGrad` a write leaves the old history in place.
+  if (target.layout().pending() || (target.requires_grad() && !is_grad_enabled())) return false;
+  const Tensor result = record(call)[0];
+  if (!looks_like(result, target)) return false;
+  std::swap(target.impl().promise, result.impl().promise);
+  trace_.tensors[target.impl().promise.value] = target;
+  trace_.tensors[result.impl().promise.value] = result;
+  return true;
 }
 
 // As in dispatch, an op reads the resolved copy of a pending tensor if there is one.

@@ -29,6 +29,8 @@ class Recorder final : public Mode, public Recording {
   // Why a call cannot be recorded; empty if it can.
   std::string_view obstacle_to(const Call& call) const;
   Tensors record(Call& call);
+  bool is_unaliased_promise(const Tensor& tensor) const;
+  bool record_overwrite(Call& call);
   int number_of(const Tensor& operand, bool is_like);
   TensorImpl& as_planned(const Tensor& operand);
   void break_promises();

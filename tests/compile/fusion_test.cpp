@@ -264,6 +264,34 @@ TEST_CASE("a depthwise convolution runs between groups") {
   CHECK(stats.unfused == 1);
 }
 
+TEST_CASE("inference batch_norm joins the ops around it") {
+  Arbitrary any(0);
+  const DType dtype = GENERATE(f32, f64);
+  const CompileStats stats = check_compiling_is_invisible(
+      [](const TensorList& in) -> TensorList {
+        return {relu(batch_norm(in[0] * 3, in[1], in[2], in[3], in[4]) + in[0])};
+      },
+      {parameter(any, {3, 4, 5}, by_rows(), dtype), any.normal({4}, dtype),
+       exp(any.normal({4}, dtype)), parameter(any, {4}, {}, dtype), parameter(any, {4}, {}, dtype)},
+      1e-4);
+  // One for the channels' scales, and one for all else.
+  CHECK(stats.groups == 2);
+  CHECK(stats.unfused == 0);
+}
+
+TEST_CASE("writes to values that have no views fuse too") {
+  Arbitrary any(0);
+  check_one_group(
+      [](const TensorList& in) -> TensorList {
+        const Tensor y = in[0] * 3;
+        const Tensor before = y + 1;
+        add_(y, in[1]);
+        mul_(tanh_(y), 0.3);
+        return {y, before * zeros_like(y).fill_(2)};
+      },
+      {parameter(any, {5, 6}, by_rows()), parameter(any, {6})});
+}
+
 TEST_CASE("new batch sizes and scalars build no programs") {
   Arbitrary any(0);
   const Tensor bias = parameter(any, {8});

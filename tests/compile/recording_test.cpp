@@ -41,6 +41,23 @@ TEST_CASE("writes keep their order, and views their bases") {
   CHECK_SAME(base, tensor({34.0f, 0.0f}));
 }
 
+TEST_CASE("a write inside the function reaches views and bases") {
+  const Tensor x = tensor({1.0f, 2.0f});
+  check_compiling_is_invisible(
+      [](const TensorList& in) -> TensorList {
+        const Tensor base = in[0] * 3, other = in[0] * 5;
+        const Tensor view = narrow(base, 0, 1, 1);
+        add_(base, 10);
+        const Tensor late = -other;
+        neg_(narrow(late, 0, 0, 1));
+        // The result has another dtype than its destination.
+        const Tensor narrower = in[0] + 1;
+        add_(narrower, in[0].to(f64));
+        return {base, view, other, late, narrower};
+      },
+      {x.requires_grad_()});
+}
+
 TEST_CASE("equal results have memory of their own") {
   const Tensor x = tensor({1.0f});
   const auto [a, b] = compile([&] { return std::pair(-x, -x); })();
