@@ -28,7 +28,12 @@ class FusedNode final : public Node {
   }
 
   Tensors apply(Tensors& gradients) override {
-    Tensors leaving = run(fusion_->gradient(seeds_of(gradients)), gradients, input_specs_);
+    // The engine would copy a parameter's gradient that shared its memory.
+    std::uint64_t parameters = 0;
+    for (std::size_t i = 0; i < next.size(); ++i)
+      parameters |= std::uint64_t{next[i].node && next[i].node->is_leaf} << i;
+    Tensors leaving =
+        run(fusion_->gradient({seeds_of(gradients), parameters}), gradients, input_specs_);
     // Outputs that this pass did not reach may have a backward pass of their own.
     awaited_ &= ~seeds_of(gradients);
     if (awaited_ == 0) saved_.clear();
@@ -36,8 +41,8 @@ class FusedNode final : public Node {
   }
 
   Tensor gradient_of(int output, const Tensors& arrived) override {
-    const Tensor total =
-        run(fusion_->gradient(seeds_of(arrived), output), arrived, {&outputs[output], 1})[0];
+    const Tensor total = run(fusion_->gradient({.seeds = seeds_of(arrived), .probe = output}),
+                             arrived, {&outputs[output], 1})[0];
     return total.defined() ? total.to(outputs[output]->dtype) : arrived[output];
   }
 

@@ -144,22 +144,26 @@ class Fusion::Differentiation {
     }
   }
 
-  Gradient finish(int probe) {
+  Gradient finish(const Question& question) {
+    const int probe = question.probe;
     for (int index = 0; index < std::ssize(values_); ++index) {
       const Term& term = fusion_.terms_[index];
       const bool is_target =
           probe < 0 ? term.input >= 0 : term.access.value == fusion_.outputs[probe];
       if (is_target && totals_[index]) paint(probe < 0 ? term.input : 0, term, *totals_[index]);
     }
+    const auto is_owned = [&](const Canvas* canvas) {
+      return !canvas->is_summed && (question.owners >> canvas->target & 1) != 0;
+    };
     Gradient gradient;
     std::vector<const Canvas*> stored;
     for (const Canvas& canvas : canvases_) {
-      if (const int seed = seed_equal_to(canvas); seed >= 0) {
+      if (const int seed = seed_equal_to(canvas); seed >= 0 && !is_owned(&canvas)) {
         gradient.parts.push_back({.target = canvas.target, .seed = seed});
         continue;
       }
       const auto equal = std::find_if(stored.begin(), stored.end(), [&](const Canvas* other) {
-        return other->has_values_of(canvas);
+        return other->has_values_of(canvas) && !(is_owned(other) && is_owned(&canvas));
       });
       gradient.parts.push_back({canvas.target, static_cast<int>(equal - stored.begin())});
       if (equal == stored.end()) store(*stored.emplace_back(&canvas));
@@ -189,6 +193,7 @@ class Fusion::Differentiation {
     int target;
     Shape shape;
     DType dtype;
+    bool is_summed;
     std::vector<Patch> patches = {};
   };
 
@@ -242,8 +247,9 @@ class Fusion::Differentiation {
       if (is_windowed(own, domain, dim)) shape[dim] = own[dim - (shape.rank() - own.rank())];
     }
     // Terms that are still to be added up keep the accumulator's precision.
-    const DType dtype = shape == own ? term.spec->dtype : accumulator_of(term.spec->dtype);
-    canvases_.push_back({target, std::move(shape), dtype, {{start, value}}});
+    const bool is_summed = shape != own;
+    const DType dtype = is_summed ? accumulator_of(term.spec->dtype) : term.spec->dtype;
+    canvases_.push_back({target, std::move(shape), dtype, is_summed, {{start, value}}});
   }
 
   // The output whose gradient has just the canvas's values, or -1.
@@ -331,11 +337,11 @@ void Fusion::find_saved() {
   }
 }
 
-const Fusion::Gradient& Fusion::gradient(std::uint64_t seeds, int probe) const {
+const Fusion::Gradient& Fusion::gradient(const Question& question) const {
   const std::lock_guard lock(mutex_);
-  const auto found = gradients_.find({seeds, probe});
+  const auto found = gradients_.find(question);
   if (found != gradients_.end()) return found->second;
-  return gradients_[{seeds, probe}] = Differentiation(*this, seeds).finish(probe);
+  return gradients_[question] = Differentiation(*this, question.seeds).finish(question);
 }
 
 }  // namespace tessera::compiler

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <map>
 #include <mutex>
 
@@ -31,12 +32,21 @@ class Fusion {
     std::vector<Part> parts;
   };
 
+  struct Question {
+    // The outputs that have been given a gradient.
+    std::uint64_t seeds = 0;
+    // The inputs whose gradients need memory of their own, which is cheaper to fill in the pass.
+    std::uint64_t owners = 0;
+    // The output whose whole gradient is wanted, as target 0; or -1 for those of the inputs.
+    int probe = -1;
+
+    auto operator<=>(const Question&) const = default;
+  };
+
   Fusion(const Graph& graph, const Group& group);
 
-  // Given the outputs whose bits are set in `seeds`: the gradients of the inputs, or if `probe` is
-  // not -1, the whole gradient of that output, as target 0. The scalars are the group's, then the
-  // divisor of its reduction.
-  const Gradient& gradient(std::uint64_t seeds, int probe = -1) const;
+  // The scalars of its pass are the group's, then the divisor of the group's reduction.
+  const Gradient& gradient(const Question& question) const;
 
   // `fused(add, gelu)`, which lasts as long as the process.
   std::string_view name;
@@ -88,7 +98,7 @@ class Fusion {
   int scalar_count_ = 0;
 
   mutable std::mutex mutex_;
-  mutable std::map<std::pair<std::uint64_t, int>, Gradient> gradients_;
+  mutable std::map<Question, Gradient> gradients_;
 };
 
 }  // namespace tessera::compiler

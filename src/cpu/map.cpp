@@ -12,7 +12,7 @@ struct Output {
   bool is_direct;
 };
 
-Output plan_output(const Binding& binding, const Block& first, int result, std::int64_t count) {
+Output plan_output(const Binding& binding, const Block& first, int result, std::int64_t written) {
   const TileProgram& program = binding.program;
   bool is_read = false;
   bool is_read_later = false;
@@ -21,7 +21,7 @@ Output plan_output(const Binding& binding, const Block& first, int result, std::
     is_read = true;
     is_read_later |= source.last_use > program.results[result].made_at;
   }
-  const bool is_streamed = !is_read && deserves_streaming(count * size_of(first.dtype));
+  const bool is_streamed = !is_read && deserves_streaming(written);
   return {first, is_streamed, !is_streamed && !is_read_later};
 }
 
@@ -37,10 +37,13 @@ void map(const kernels::Map& call) {
 
   SmallVector<Output, 8> outputs;
   const int output_count = static_cast<int>(call.outputs.size());
+  std::int64_t written = 0;
+  for (const Array* output : call.outputs) written += output->nbytes();
   bool streams = false;
   for (int i = 0; i < output_count; ++i) {
     streams |=
-        outputs.emplace_back(plan_output(binding, first_tile(walk, i, *call.outputs[i]), i, count))
+        outputs
+            .emplace_back(plan_output(binding, first_tile(walk, i, *call.outputs[i]), i, written))
             .is_streamed;
   }
 

@@ -146,6 +146,7 @@ TEST_CASE("the gradient of an LSTM cell is one pass, and keeps nothing but the i
   CHECK(extra_memory_of([&] { results = step(); }) == 2 * cell.numel() * 4);
   const TensorList seeds = {ones_like(cell), ones_like(cell)};
   CHECK(passes_of([&] { backward(results, seeds); }) == 1);
+  CHECK_FALSE(shares_memory(x.grad(), h.grad()));
 }
 
 TEST_CASE("a group may have several outputs, or end in a cat or a reduction") {
