@@ -339,9 +339,10 @@ void Fusion::find_saved() {
 
 const Fusion::Gradient& Fusion::gradient(const Question& question) const {
   const std::lock_guard lock(mutex_);
-  const auto found = gradients_.find(question);
+  const std::tuple key(question.seeds, question.owners, question.probe);
+  const auto found = gradients_.find(key);
   if (found != gradients_.end()) return found->second;
-  return gradients_[question] = Differentiation(*this, question.seeds).finish(question);
+  return gradients_[key] = Differentiation(*this, question.seeds).finish(question);
 }
 
 }  // namespace tessera::compiler

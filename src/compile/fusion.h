@@ -1,8 +1,8 @@
 #pragma once
 
-#include <compare>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "src/compile/grouping.h"
 #include "src/compile/pass.h"
@@ -39,8 +39,6 @@ class Fusion {
     std::uint64_t owners = 0;
     // The output whose whole gradient is wanted, as target 0; or -1 for those of the inputs.
     int probe = -1;
-
-    auto operator<=>(const Question&) const = default;
   };
 
   Fusion(const Graph& graph, const Group& group);
@@ -98,7 +96,7 @@ class Fusion {
   int scalar_count_ = 0;
 
   mutable std::mutex mutex_;
-  mutable std::map<Question, Gradient> gradients_;
+  mutable std::map<std::tuple<std::uint64_t, std::uint64_t, int>, Gradient> gradients_;
 };
 
 }  // namespace tessera::compiler
