@@ -151,6 +151,8 @@ bool Recorder::record_overwrite(Call& call) {
   const Tensor& target = call.out[0];
   // Under `NoGrad` a write leaves the old history in place.
   if (target.layout().pending() || (target.requires_grad() && !is_grad_enabled())) return false;
+  // The strides of a rank's own tensor could fit on one rank and not on another.
+  if (target.impl().is_rank_local) return false;
   const Tensor result = record(call)[0];
   if (!looks_like(result, target)) return false;
   std::swap(target.impl().promise, result.impl().promise);

@@ -114,3 +114,17 @@ TEST_CASE("a mode that begins inside a compiled function hears of its collective
   lowered();
   CHECK(lowered.stats().interruptions == 0);
 }
+
+TEST_CASE("a write to parts of unequal shapes interrupts all ranks alike") {
+  Arbitrary any(0);
+  const Layout by_rows(line_mesh(), {Shard(0)});
+  // Transposed, a part is still row-major only if it has one row.
+  const Tensor x = place(any.normal({world_size() + 1, 3}, f64), by_rows);
+  const Tensor part = transpose(to_local(x), 0, 1);
+  const auto function = [&] {
+    const Tensor first = sqrt(sum(x * x));
+    (part * 2).copy_(part);
+    return first + exp(sum(x));
+  };
+  CHECK_SAME(compile(function)(), function(), 1e-9);
+}
