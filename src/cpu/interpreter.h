@@ -12,9 +12,11 @@ inline bool outgrows_caches(const Iteration& walk) {
 }
 
 // Longer tiles share out the cost of each instruction's call, but have to fit the first-level
-// cache. Shorter ones overlap computing with memory traffic better.
+// cache, which the tiles of many arrays never do. Shorter ones overlap computing with memory
+// traffic better.
 inline std::int64_t tile_elements(const TileProgram& program, const Iteration& walk) {
-  return program.body_room > 64 || outgrows_caches(walk) ? 512 : 1024;
+  const bool fits_if_shorter = program.body_room > 64 && walk.operands() < 10;
+  return fits_if_shorter || outgrows_caches(walk) ? 512 : 1024;
 }
 
 // A program and what it reads, as operands of a walk.
