@@ -16,6 +16,12 @@ std::map<std::string, Declaration, std::less<>>& catalog() {
 
 Rule Declaration::apply(const Arguments& args, std::vector<Spec> inputs) const {
   args.check();
+  int expected = 0;
+  for (const Parameter& parameter : schema.parameters) {
+    if (args.operand(parameter.name) >= 0) expected += args.operands(parameter.name).count;
+  }
+  require(std::ssize(inputs) == expected, "its arguments name {} tensors, but the call has {}",
+          expected, inputs.size());
   Rule result(args, std::move(inputs));
   rule(args, result);
   result.check();

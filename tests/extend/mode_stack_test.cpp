@@ -103,6 +103,16 @@ TEST_CASE("a mode may change arguments, and gradients follow what it did") {
   CHECK_SAME(w.grad(), full({4}, 4.0));
 }
 
+TEST_CASE("a mode cannot pass on a call that has lost an operand") {
+  const Tensor x = sharded();
+  Handler careless([](Call& call) {
+    call.operands.pop_back();
+    return dispatch(call);
+  });
+  const ModeScope scope(careless);
+  CHECK_THROWS_WITH(x + x, Mentions("name 2 tensors, but the call has 1"));
+}
+
 TEST_CASE("modes see the backward pass and hear of collectives") {
   const Tensor w = ones({4}, Layout::replicated(line_mesh()), {.requires_grad = true});
   const Tensor loss = sum(w * sharded());
