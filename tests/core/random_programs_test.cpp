@@ -304,7 +304,9 @@ TEST_CASE("random programs give the one-rank values and gradients") {
 TEST_CASE("random programs give the same when they are compiled") {
   const int seed = GENERATE(range(2000, 2300));
   CAPTURE(seed);
-  CHECK(RandomProgram(seed).run(12, true) == std::string());
+  const std::string failure = RandomProgram(seed).run(12, true);
+  CAPTURE(failure);
+  CHECK(failure.empty());
 }
 
 TEST_CASE("random programs agree under every candidate, not only the cheapest") {
