@@ -59,8 +59,14 @@ Array Array::without_data(const Shape& shape, const Dims& strides, DType dtype, 
 }
 
 Array Array::borrowed(std::byte* data, const Shape& shape, DType dtype, Device device) {
-  Array array = without_data(shape, row_major_strides(shape), dtype, device);
-  array.storage_ = std::make_shared<Storage>(data, array.nbytes(), device);
+  return over(std::make_shared<Storage>(data, shape.numel() * size_of(dtype), device), shape,
+              row_major_strides(shape), dtype, device);
+}
+
+Array Array::over(std::shared_ptr<Storage> storage, const Shape& shape, const Dims& strides,
+                  DType dtype, Device device) {
+  Array array = without_data(shape, strides, dtype, device);
+  array.storage_ = std::move(storage);
   return array;
 }
 

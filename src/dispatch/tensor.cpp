@@ -80,6 +80,7 @@ std::uint64_t lineage_on(const Mesh& mesh, TensorImpl& tensor) {
 bool owns_storage_alone(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
   return tensor.is_only_handle() && !impl.view && impl.local.storage().use_count() == 1 &&
+         !impl.local.storage()->is_borrowed() &&
          std::count(impl.strides.begin(), impl.strides.end(), 0) == 0 &&
          impl.local.nbytes() == static_cast<std::int64_t>(impl.local.storage()->bytes());
 }

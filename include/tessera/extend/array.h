@@ -24,6 +24,9 @@ class Array {
   static Array ordered_like(const Dims& strides, const Shape& shape, DType dtype, Device device);
   /// Row-major elements in memory that stays its owner's.
   static Array borrowed(std::byte* data, const Shape& shape, DType dtype, Device device);
+  /// Elements that start where `storage` does.
+  static Array over(std::shared_ptr<Storage> storage, const Shape& shape, const Dims& strides,
+                    DType dtype, Device device);
   /// Shape and strides alone, to work out views on.
   static Array without_data(const Shape& shape, const Dims& strides, DType dtype, Device device);
 

@@ -22,6 +22,8 @@ class Storage {
   /// The block and its length. A dry run has no blocks.
   std::byte* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
+  /// Whether the block has another owner, who may look at it too.
+  bool is_borrowed() const { return is_borrowed_; }
 
   /// Counts the writes through any tensor that shares this block.
   std::uint64_t version = 0;
