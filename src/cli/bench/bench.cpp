@@ -54,10 +54,11 @@ struct Timing {
 
 Timing measure(const Step& step, double seconds) {
   sample(step, 1);
+  const double tenth = seconds / 10;
   std::int64_t count = 1;
   double elapsed = 0;
-  while ((elapsed = sample(step, count)) < kWarmUpSeconds) count *= 2;
-  count = std::max<std::int64_t>(1, std::llround(kSampleSeconds * count / elapsed));
+  while ((elapsed = sample(step, count)) <= std::min(kWarmUpSeconds, tenth)) count *= 2;
+  count = std::llround(std::max(1.0, std::min(kSampleSeconds, tenth) * count / elapsed));
 
   std::vector<double> times;
   for (double total = 0; times.size() < kFewestSamples || total < seconds;) {
@@ -69,6 +70,7 @@ Timing measure(const Step& step, double seconds) {
 }
 
 std::vector<Axis> axes_of(const Json& workload) {
+  if (workload.find("mesh") == nullptr) return {{"0", world_size()}};
   std::vector<Axis> axes;
   for (const Json& size : workload.at("mesh").items()) {
     if (size.integer() < 1 || size.integer() > kMaxRanks) size.refuse("a number of ranks");

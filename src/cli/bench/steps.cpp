@@ -38,24 +38,11 @@ class Inputs {
  public:
   Inputs(const Mesh& mesh, bool want_gradients) : mesh_(mesh), want_gradients_(want_gradients) {}
 
-  // Each rank draws its own part, so that pending sums have no part that is all zeros.
   Tensor make(const Json& description) {
     description.allow_only({"shape", "dtype", "placements", "low", "high", "transposed", "repeat"});
-    const Spec spec =
-        make_spec(description.at("shape").integers(), parse_dtype(description.at("dtype").text()),
-                  layout_from(description.at("placements"), mesh_));
-    Generator generator{.seed = made_.size()};
-    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
-      if (spec->layout.placements()[axis].is_replicate()) continue;
-      generator.seed = mix(generator.seed, mesh_.coordinate(axis));
-    }
-    const Json* transposed = description.find("transposed");
-    Tensor part = random_tensor(description, spec->box(rank()).shape, generator).to(mesh_.device());
-    if (transposed != nullptr && transposed->flag()) {
-      part = transpose(contiguous(transpose(part, -2, -1)), -2, -1);
-    }
-    const Tensor tensor =
-        from_local(part, spec->layout, {.shape = spec->shape, .check_replicas = false}).detach();
+    const Tensor tensor = description.find("placements") != nullptr
+                              ? sharded(description)
+                              : draw(description, description.at("shape").integers(), made_.size());
     if (want_gradients_ && is_floating(tensor.dtype())) tensor.requires_grad_();
     return made_.emplace_back(tensor);
   }
@@ -63,6 +50,28 @@ class Inputs {
   const std::vector<Tensor>& made() const { return made_; }
 
  private:
+  Tensor draw(const Json& description, const Shape& shape, std::uint64_t seed) const {
+    Generator generator{.seed = seed};
+    const Tensor drawn = random_tensor(description, shape, generator).to(mesh_.device());
+    const Json* transposed = description.find("transposed");
+    if (transposed == nullptr || !transposed->flag()) return drawn;
+    return transpose(contiguous(transpose(drawn, -2, -1)), -2, -1).detach();
+  }
+
+  // Each rank draws its own part, so that pending sums have no part that is all zeros.
+  Tensor sharded(const Json& description) const {
+    const Spec spec =
+        make_spec(description.at("shape").integers(), parse_dtype(description.at("dtype").text()),
+                  layout_from(description.at("placements"), mesh_));
+    std::uint64_t seed = made_.size();
+    for (int axis = 0; axis < mesh_.ndim(); ++axis) {
+      if (!spec->layout.placements()[axis].is_replicate()) seed = mix(seed, mesh_.coordinate(axis));
+    }
+    return from_local(draw(description, spec->box(rank()).shape, seed), spec->layout,
+                      {.shape = spec->shape, .check_replicas = false})
+        .detach();
+  }
+
   Mesh mesh_;
   bool want_gradients_;
   std::vector<Tensor> made_;
