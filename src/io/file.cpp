@@ -8,7 +8,6 @@
 #include <cstring>
 
 namespace tessera {
-namespace {
 
 std::string read_text_file(const std::string& path) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
@@ -18,8 +17,6 @@ std::string read_text_file(const std::string& path) {
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
 }
-
-}  // namespace
 
 File::File(std::string path, const char* mode)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), mode)) {

@@ -37,6 +37,9 @@ class File {
   std::unique_ptr<std::FILE, Close> file_;
 };
 
+// A whole file of UTF-8 text, without its byte-order mark.
+std::string read_text_file(const std::string& path);
+
 struct TextLine {
   int number;
   std::string text;
