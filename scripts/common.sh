@@ -3,6 +3,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/tessera
+
 # Installs those of the named Debian or Ubuntu packages that are missing. If none is, it needs
 # neither root nor the network.
 install_packages() {
@@ -33,7 +35,7 @@ install_packages() {
 # What the library and its programs need.
 library_packages=(g++ cmake ninja-build pkgconf libopenmpi-dev openmpi-bin libdnnl-dev libhwy-dev
   libsleef-dev liblapacke-dev libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev
-  nlohmann-json3-dev)
+  nlohmann-json3-dev libpcre2-dev)
 
 # How many compilers to run at once: one for each core, as far as each can have a GiB of memory.
 job_count() {
