@@ -31,7 +31,7 @@ bool takes_any_number(const Parameter& parameter) {
 bool is_ordinary(Scalar value) {
   const double number = value.as<double>();
   const double size = std::abs(number);
-  return size > 1e-30 && size < 1e30 && size != 1 && number != 2 && number != 0.5;
+  return size > 1e-30 && size < 1e30 && size != 0.5 && size != 1 && size != 2 && number != 3;
 }
 
 void Arguments::add_null() { slots_.push_back({Kind::null, 0, 0}); }

@@ -34,8 +34,13 @@ Expr divide(const Terms& in) {
 Expr power(const Terms& in) {
   const Expr base = in["input"];
   if (in.is("exponent", 2)) return base * base;
-  if (is_floating(in.type()) && in.is("exponent", 0.5)) return sqrt(base);
-  if (is_floating(in.type()) && in.is("exponent", -1)) return 1 / base;
+  if (in.is("exponent", 3)) return base * base * base;
+  if (is_floating(in.type())) {
+    if (in.is("exponent", 0.5)) return sqrt(base);
+    if (in.is("exponent", -0.5)) return 1 / sqrt(base);
+    if (in.is("exponent", -1)) return 1 / base;
+    if (in.is("exponent", -2)) return 1 / (base * base);
+  }
   return pow(base, in["exponent"]);
 }
 

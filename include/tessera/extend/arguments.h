@@ -23,7 +23,7 @@ struct OperandRange {
 };
 
 /// Whether a plan is shared with other values of this `Scalar`. Those that rules and formulas may
-/// treat specially are not: 0, 1, -1, 2, 1/2, and what is not safely finite and non-zero in f32.
+/// treat specially are not: 0, ±1/2, ±1, ±2, 3, and what is not safely finite and non-zero in f32.
 bool is_ordinary(Scalar value);
 
 /// The arguments of one call, in the schema's order. Tensors are only counted here.
