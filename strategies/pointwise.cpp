@@ -247,6 +247,19 @@ void declare_fused() {
         elementwise(rule, std::array{rule.input("parameter").dtype, rule.input("mean").dtype,
                                      rule.input("square").dtype});
       });
+  declare(
+      "sgd_update(Tensor(a!) parameter, Tensor gradient, Scalar lr, Scalar weight_decay) "
+      "-> Tensor(a!)",
+      "", [](const Arguments& /*args*/, Rule& rule) {
+        elementwise(rule, std::array{rule.input("parameter").dtype});
+      });
+  declare(
+      "momentum_update(Tensor(a!) parameter, Tensor gradient, Tensor(b!) velocity, Scalar lr, "
+      "Scalar weight_decay, Scalar momentum, Scalar gain, bool nesterov) "
+      "-> (Tensor(a!), Tensor(b!))",
+      "", [](const Arguments& /*args*/, Rule& rule) {
+        elementwise(rule, std::array{rule.input("parameter").dtype, rule.input("velocity").dtype});
+      });
 }
 
 const bool declared = [] {

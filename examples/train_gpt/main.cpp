@@ -3,6 +3,7 @@
 //   mpirun -n 4 train_gpt --mesh dp=2,tp=2 --data book.txt
 //
 // This reads like a program for one device, and every mesh gives the same losses up to rounding.
+#include <tessera/nn.h>
 #include <tessera/tessera.h>
 
 #include <algorithm>
@@ -46,7 +47,8 @@ Batch draw_batch(Text& text, const Options& options, std::uint64_t step, const t
           ts::distribute(to_tokens(targets, options.batch, options.device), layout)};
 }
 
-void train(const ts::models::Gpt2& model, Text& text, const Options& options, Report& report) {
+void train(const ts::models::LanguageModel& model, Text& text, const Options& options,
+           Report& report) {
   const std::vector<ts::Tensor>& parameters = model.parameters().tensors();
   ts::nn::AdamW optimizer(parameters, {.beta2 = 0.95});
   const auto loss_of =
@@ -69,7 +71,8 @@ void train(const ts::models::Gpt2& model, Text& text, const Options& options, Re
 }
 
 // What might follow `window`, one byte at a time.
-std::string generate(const ts::models::Gpt2& model, std::string window, const Options& options) {
+std::string generate(const ts::models::LanguageModel& model, std::string window,
+                     const Options& options) {
   const ts::NoGrad no_grad;
   std::string written;
   while (std::ssize(written) < options.sample) {
@@ -93,7 +96,7 @@ int main(int argc, char** argv) {
     Text text(options->data, options->model.context);
 
     ts::manual_seed(options->seed);
-    const ts::models::Gpt2 model(options->model, mesh);
+    const ts::models::LanguageModel model(options->model, mesh);
 
     Report report(*options);
     ts::println("GPT-2 with {} parameters, on mesh {} ({}), learns from {} bytes of {}\n",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/models/gpt2.h>
+#include <tessera/models/language_model.h>
 
 #include <optional>
 #include <string>
@@ -11,7 +11,7 @@ struct Options {
   tessera::Device device = tessera::Device::cpu;
   std::optional<std::string> data;
   std::optional<std::string> log;
-  tessera::models::Gpt2Config model = {
+  tessera::models::Config model = {
       .vocab = 256, .context = 64, .layers = 2, .heads = 4, .width = 128};
   std::int64_t batch = 16;
   std::int64_t steps = 800;

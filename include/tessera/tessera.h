@@ -8,10 +8,6 @@
 #include <tessera/distribution.h>
 #include <tessera/factories.h>
 #include <tessera/memory.h>
-#include <tessera/models/gpt2.h>
-#include <tessera/nn/adamw.h>
-#include <tessera/nn/clipping.h>
-#include <tessera/nn/parameters.h>
 #include <tessera/ops/attention.h>
 #include <tessera/ops/convolution.h>
 #include <tessera/ops/factorization.h>

@@ -1,3 +1,5 @@
+#include <tessera/nn.h>
+
 #include <cmath>
 
 #include "tests/support/tensors.h"
@@ -72,6 +74,69 @@ TEST_CASE("AdamW keeps the moments of 16-bit parameters in f32") {
       parameter_with(full({3}, 1e-4, {line_mesh(), {Shard(0)}}, {.dtype = f16}));
   nn::AdamW({parameter}, {.lr = 0.5}).step();
   check_near(parameter, {-0.5, -0.5, -0.5}, 1e-3);
+}
+
+TEST_CASE("SGD follows its formula") {
+  const nn::SGDOptions options =
+      GENERATE(nn::SGDOptions{.lr = 0.1}, nn::SGDOptions{.lr = 0.1, .weight_decay = 0.3},
+               nn::SGDOptions{.lr = 0.1, .momentum = 0.9, .dampening = 0.2, .weight_decay = 0.3},
+               nn::SGDOptions{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.3, .nesterov = true});
+  manual_seed(1);
+  const Tensor parameter =
+      randn({3, 5}, parse_layout(grid(), "S0,S1"), {.dtype = f64, .requires_grad = true});
+  nn::SGD optimizer({parameter}, options);
+  Tensor want = full_tensor(parameter.detach()), velocity;
+  for (int step = 1; step <= 3; ++step) {
+    parameter.set_grad(randn_like(parameter));
+    const Tensor slope = full_tensor(parameter.grad()) + options.weight_decay * want;
+    velocity = step == 1 ? slope : options.momentum * velocity + (1 - options.dampening) * slope;
+    want = want - options.lr * (options.nesterov ? slope + options.momentum * velocity : velocity);
+    optimizer.step();
+  }
+  CHECK_SAME(parameter, want, 1e-14);
+}
+
+TEST_CASE("groups have their own options, and a schedule scales them all") {
+  nn::Parameters parameters;
+  for (const char* name : {"up.weight", "up.bias"}) {
+    parameters.add(name, parameter_with(ones({1}, {.dtype = f64})));
+  }
+  nn::SGD optimizer(parameters.except("*.bias"), {.lr = 1});
+  optimizer.add_group(parameters.matching("*.bias"), {.lr = 10});
+  optimizer.set_schedule(nn::constant_schedule(4));
+  optimizer.step();
+  optimizer.set_lr(2, 0);
+  optimizer.step();
+  check_near(parameters.at("up.weight"), {-1 * 0.25 - 2 * 0.5}, 1e-15);
+  check_near(parameters.at("up.bias"), {-10 * 0.25 - 10 * 0.5}, 1e-15);
+  CHECK_THROWS_WITH(optimizer.add_group(parameters, {}), Mentions("up.weight is listed twice"));
+  CHECK_THROWS_WITH(optimizer.set_lr(1, 2), Mentions("no group 2"));
+  CHECK_THROWS_WITH(parameters.except("*.bais"), Mentions("matches no parameter"));
+}
+
+TEST_CASE("schedules rise, fall and stay") {
+  const nn::Schedule line = nn::linear_schedule(2, 6, 0.5), wave = nn::cosine_schedule(0, 6);
+  CHECK(Values{line(1), line(2), line(4), line(6), line(9)} == Values{0.5, 1, 0.75, 0.5, 0.5});
+  check_near(tensor({wave(2), wave(3), wave(6), wave(7)}), {0.75, 0.5, 0, 0}, 1e-15);
+  CHECK(nn::constant_schedule(0)(1) == 1);
+}
+
+TEST_CASE("an optimizer that is given another's state goes on as that one does") {
+  const auto make = [](const Tensor& parameter) {
+    nn::AdamW optimizer({parameter}, {.lr = 0.1});
+    optimizer.set_schedule(nn::cosine_schedule(2, 9));
+    return optimizer;
+  };
+  const Tensor first = parameter_with(tensor({1.0f, -2.0f})), second = parameter_with(first.grad());
+  nn::AdamW original = make(first), restored = make(second);
+  const NamedTensors from = original.state(), to = restored.state();
+  for (int step = 0; step < 3; ++step) original.step();
+  const NoGrad no_grad;
+  for (std::size_t i = 0; i < from.size(); ++i) to[i].second.copy_(from[i].second);
+  second.copy_(first);
+  original.step();
+  restored.step();
+  CHECK_SAME(second, first);
 }
 
 TEST_CASE("AdamW refuses what it cannot use") {

@@ -1,9 +1,8 @@
 #include "src/cli/bench/steps.h"
 
 #include <fmt/ranges.h>
-#include <tessera/models/gpt2.h>
-#include <tessera/nn/adamw.h>
-#include <tessera/nn/clipping.h>
+#include <tessera/models/language_model.h>
+#include <tessera/nn.h>
 #include <tessera/tessera.h>
 
 #include "src/dispatch/tensor_impl.h"
@@ -175,17 +174,19 @@ std::vector<Tensor> parameters_with_gradients(const Json& descriptions, const Me
 Step gpt2_step(const Json& args, const Mesh& given) {
   args.allow_only({"layers", "heads", "width", "vocab", "batch", "seq", "parallel"});
   const std::string& parallel = args.at("parallel").text();
-  require(parallel != "fsdp", "Tessera does not shard parameters over data-parallel ranks");
-  if (parallel != "ddp" && parallel != "tp") args.at("parallel").refuse(R"("ddp" or "tp")");
+  if (parallel != "ddp" && parallel != "fsdp" && parallel != "tp") {
+    args.at("parallel").refuse(R"("ddp", "fsdp" or "tp")");
+  }
   const Mesh mesh({{parallel == "tp" ? "tp" : "dp", given.size()}}, given.device());
   const auto size = [&](std::string_view name) { return args.at(name).integer(); };
   manual_seed(0);
-  const models::Gpt2 model({.vocab = size("vocab"),
-                            .context = size("seq"),
-                            .layers = size("layers"),
-                            .heads = size("heads"),
-                            .width = size("width")},
-                           mesh);
+  const models::LanguageModel model({.vocab = size("vocab"),
+                                     .context = size("seq"),
+                                     .layers = size("layers"),
+                                     .heads = size("heads"),
+                                     .width = size("width")},
+                                    mesh,
+                                    {.fully_sharded = parallel == "fsdp", .keep_gathered = true});
   const auto batch = [&] {
     return randint(0, size("vocab"), {size("batch"), size("seq")}, model.batch_layout());
   };

@@ -1,3 +1,6 @@
+#include <tessera/models/language_model.h>
+#include <tessera/nn.h>
+
 #include <cmath>
 
 #include "tests/support/tensors.h"
@@ -8,7 +11,8 @@ namespace {
 
 std::vector<float> losses_of_training(const Mesh& mesh) {
   manual_seed(3);
-  const models::Gpt2 model({.vocab = 37, .context = 8, .layers = 1, .heads = 2, .width = 16}, mesh);
+  const models::LanguageModel model(
+      {.vocab = 37, .context = 8, .layers = 1, .heads = 2, .width = 16}, mesh);
   const std::vector<Tensor>& parameters = model.parameters().tensors();
   nn::AdamW optimizer(parameters, {.lr = 0.02});
   const Tensor tokens = randint(0, 37, {4, 8}, model.batch_layout());

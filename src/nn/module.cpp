@@ -1,0 +1,130 @@
+#include <tessera/autograd.h>
+#include <tessera/extend/node.h>
+#include <tessera/nn/module.h>
+#include <tessera/ops/pointwise.h>
+
+#include "src/dispatch/caller.h"
+#include "src/dispatch/movement.h"
+#include "src/dispatch/recording.h"
+#include "src/dispatch/views.h"
+#include "src/nn/gatherer.h"
+
+namespace tessera::nn {
+
+struct ModelState {
+  // How a layer gets at one parameter.
+  struct Use {
+    DType dtype;
+    std::optional<Gatherer::Slot> slot = {};
+    bool is_dropped = false;
+  };
+
+  ModelState(const Parallel& parallel, const ModuleOptions& options)
+      : placer(parallel), options(options) {}
+
+  Placer placer;
+  ModuleOptions options;
+  Parameters parameters;
+  std::vector<Use> uses;
+  Gatherer gatherer;
+  bool is_training = true;
+};
+
+Init constant(double value) {
+  return [value](const Shape& shape, const Layout& layout, const FactoryOptions& options) {
+    return full(shape, value, layout, options);
+  };
+}
+
+Init normal(double deviation) {
+  return [deviation](const Shape& shape, const Layout& layout, const FactoryOptions& options) {
+    return mul_(randn(shape, layout, options), deviation);
+  };
+}
+
+Init uniform(double bound) {
+  return [bound](const Shape& shape, const Layout& layout, const FactoryOptions& options) {
+    return mul_(sub_(rand(shape, layout, options), 0.5), 2 * bound);
+  };
+}
+
+const Tensor& Parameter::stored() const {
+  require(model_ != nullptr, "this parameter is undefined");
+  return model_->parameters.tensors()[index_];
+}
+
+Tensor Parameter::value() const {
+  if (model_ == nullptr) return {};
+  model_->placer.check_patterns(model_->parameters.names());
+  const Tensor& parameter = stored();
+  const ModelState::Use& use = model_->uses[index_];
+  if (!use.slot && use.dtype == parameter.dtype()) return parameter;
+
+  return on_behalf_of({"Parameter::value", CallSite::here()}, [&] {
+    const Tensor copy = use.slot ? bare_alias(model_->gatherer.gathered(*use.slot).impl())
+                                 : convert(parameter, use.dtype);
+    // No recorded op knows of the copy yet, so none has to run first.
+    const RecordingScope at_once(nullptr);
+    // The gradient stays pending until it reaches the parameter, which reduces it in its own dtype.
+    record_step(
+        copy, {parameter}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
+    // REMAKE
+    return copy;
+  });
+}
+
+Module::Module(const Parallel& parallel, const ModuleOptions& options)
+    : model_(std::make_shared<ModelState>(parallel, options)) {
+  require(is_floating(options.dtype), "parameters need a floating dtype, but got {}",
+          options.dtype);
+}
+
+Module Module::operator/(std::string_view name) const {
+  require(!name.empty(), "a module or a parameter inside '{}' needs a name", name_);
+  Module inner = *this;
+  inner.name_ += fmt::format("{}{}", name_.empty() ? "" : ".", name);
+  return inner;
+}
+
+Module Module::operator/(std::int64_t number) const { return *this / std::to_string(number); }
+
+Parameter Module::parameter(std::string_view name, const Shape& shape, const Init& init,
+                            const ParameterOptions& options) const {
+  const std::string full_name = (*this / name).name();
+  const Placing placing = model_->placer.place(full_name, shape, options.parts);
+  const FactoryOptions factory = {.dtype = dtype()};
+  const NoGrad no_grad;
+  const Tensor value = model_->options.initialize ? init(shape, placing.stored, factory)
+                                                  : empty(shape, placing.stored, factory);
+  require(value.shape() == shape && value.dtype() == dtype() && value.layout() == placing.stored,
+          "parameter '{}' needs {} of shape {} and layout {}, but its `Init` made {}", full_name,
+          dtype(), shape, placing.stored, *value.impl().spec);
+  model_->parameters.add(full_name, value);
+
+  ModelState::Use use = {options.keeps_precision ? dtype() : compute_dtype().value_or(dtype())};
+  if (placing.stored != placing.used) {
+    use.slot = model_->gatherer.add(full_name, value, placing, use.dtype);
+    use.is_dropped = !placing.keep_gathered;
+  }
+  model_->uses.push_back(use);
+  return {model_, model_->uses.size() - 1};
+}
+
+const Parameters& Module::parameters() const {
+  model_->placer.check_patterns(model_->parameters.names());
+  return model_->parameters;
+}
+
+void Module::set_training(bool is_training) const { model_->is_training = is_training; }
+
+bool Module::is_training() const { return model_->is_training; }
+
+DType Module::dtype() const { return model_->options.dtype; }
+
+std::optional<DType> Module::compute_dtype() const { return model_->placer.compute_dtype(); }
+
+Layout Module::replicated() const { return model_->placer.replicated(); }
+
+std::optional<int> Module::sequence_axis() const { return model_->placer.sequence_axis(name_); }
+
+}  // namespace tessera::nn
