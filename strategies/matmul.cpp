@@ -92,6 +92,12 @@ void addmm_rule(const Arguments& args, Rule& rule) {
   }
 }
 
+void add_product_rule(const Arguments& /*args*/, Rule& rule) {
+  declare_product(rule, rule.input("input").shape, rule.input("right").shape[0]);
+  rule.factors("...n,...k,kn->...n");
+  rule['k'].reduces().adds(0);
+}
+
 // Every leading dimension is summed as it lies. Flattening them first would move data wherever two
 // of them are sharded.
 void sum_of_outer_products_rule(const Arguments& /*args*/, Rule& rule) {
@@ -120,6 +126,7 @@ const bool declared = [] {
           "Rows and columns split with no movement. A split of the summed dimension leaves a "
           "pending sum, in which `input` counts once.",
           addmm_rule);
+  declare("add_product(Tensor input, Tensor left, Tensor right) -> Tensor", "", add_product_rule);
   declare("sum_of_outer_products(Tensor left, Tensor right) -> Tensor", "",
           sum_of_outer_products_rule);
   return true;

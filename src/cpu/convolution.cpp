@@ -180,7 +180,7 @@ Piece narrow_channels(Piece piece, int weight_dim, int64_t first, int64_t count)
   return piece;
 }
 
-void convolve_in_pieces(const Convolution& conv, const Piece& whole) {
+void convolve_in_pieces(const Convolution& conv, const Piece& whole, kernels::Epilogue* epilogue) {
   const bool sums_images = conv.unknown == Unknown::weight;
   const int64_t batch = conv.input.size(0);
   const int64_t pixels = conv.output.size(2) * conv.output.size(3);
@@ -198,6 +198,9 @@ void convolve_in_pieces(const Convolution& conv, const Piece& whole) {
   stacked.insert(stacked.begin(), batches);
   const Array terms = sums_images && batches > 1 ? Array(stacked, f32, Device::cpu) : Array();
 
+  const kernels::OnBlock on_block =
+      epilogue != nullptr ? epilogue->claim({batch, conv.output.size(1), pixels}) : nullptr;
+
   parallel_for(batches * divide_up(size, channels), 1, [&](int64_t begin, int64_t end) {
     Worker worker(conv);
     for (int64_t task = begin; task < end; ++task) {
@@ -207,7 +210,12 @@ void convolve_in_pieces(const Convolution& conv, const Piece& whole) {
         piece[role] = whole[role].narrow(0, first, std::min(images, batch - first));
       }
       if (terms) piece[kWeight] = terms.select(0, task % batches);
-      worker.run(narrow_channels(piece, weight_dim, task / batches * channels, channels));
+      const int64_t first_channel = task / batches * channels;
+      piece = narrow_channels(piece, weight_dim, first_channel, channels);
+      worker.run(piece);
+      if (!on_block) continue;
+      on_block({{first, first_channel * (conv.output.size(1) / size), 0},
+                {piece[kOutput].size(0), piece[kOutput].size(1), pixels}});
     }
   });
   if (terms) reduce_into(whole[kWeight].unsqueeze(0), terms, Reduce::sum);
@@ -228,7 +236,7 @@ void convolve(const Convolution& conv) {
     if (role != unknown) whole[role] = cast(given[role], dtype);
   }
   if (converts) whole[unknown] = Array(given[unknown].shape(), result, Device::cpu);
-  convolve_in_pieces(conv, whole);
+  convolve_in_pieces(conv, whole, converts ? nullptr : conv.epilogue);
   if (converts) copy(given[unknown], whole[unknown]);
 }
 

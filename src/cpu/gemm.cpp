@@ -23,6 +23,8 @@ constexpr std::int64_t kCompactBytes = 128 << 10;
 constexpr std::int64_t kWideColumns = 384;
 // With few rows, `b` is read along its runs, as many at a time as the processor follows by itself.
 constexpr std::int64_t kStreams = 16;
+// An epilogue finds a block of `c` with this many bytes in each row still in the cache.
+constexpr std::int64_t kEpilogueBytes = 2048;
 constexpr std::int64_t kMultiplyAddsPerElement = 16;
 
 std::int64_t divide_up(std::int64_t count, std::int64_t by) { return (count + by - 1) / by; }
@@ -170,17 +172,24 @@ void multiply_by_dots(const Product& p, const GemmTiles& tiles) {
 
 // Threads share out the strips of all blocks. However those fall, the sum for an element runs over
 // the same slabs in the same order.
-void multiply_by_blocks(const Product& p, const GemmTiles& tiles) {
+void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilogue* epilogue) {
   const bool is_narrow = size_of(p.b.dtype) == 2 || size_of(p.c.dtype) == 2;
   const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
+  const kernels::OnBlock on_block = epilogue != nullptr ? epilogue->claim({p.m, p.n}) : nullptr;
+  const std::int64_t most_strips =
+      is_narrow  ? 1
+      : on_block ? even_piece(strips, divide_up(kEpilogueBytes, width * size_of(p.c.dtype)), 1)
+                 : strips;
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     while (begin < end) {
       const std::int64_t first = begin % strips;
-      const std::int64_t count = is_narrow ? 1 : std::min(strips - first, end - begin);
-      const Product block = part_of(p, begin / strips * rows, rows, first * width, count * width);
+      const std::int64_t count = std::min({most_strips, strips - first, end - begin});
+      const std::int64_t row = begin / strips * rows;
+      const Product block = part_of(p, row, rows, first * width, count * width);
       is_narrow ? multiply_narrow_block(block, tiles) : multiply_block(block, tiles);
+      if (on_block) on_block({{row, first * width}, {block.m, block.n}});
       begin += count;
     }
   };
@@ -190,7 +199,7 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles) {
 
 }  // namespace
 
-void multiply(const Product& p) {
+void multiply(const Product& p, kernels::Epilogue* epilogue) {
   const DType dtype = accumulator_of(p.c.dtype);
   const GemmTiles& tiles = gemm_tiles(dtype);
   if (is_all_of(p, dtype)) {
@@ -203,7 +212,7 @@ void multiply(const Product& p) {
       return tiles.multiply_panel(p, {});
     }
   }
-  multiply_by_blocks(p, tiles);
+  multiply_by_blocks(p, tiles, epilogue);
 }
 
 void multiply_in_cache(const Product& p) {

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "src/array/kernels/epilogue.h"
+
 // Products of floating matrices, for the kernels that are built on them.
 namespace tessera::cpu {
 
@@ -61,7 +63,7 @@ struct Product {
 inline constexpr std::int64_t kFewRows = 4;
 
 // Shares a large product among the threads. Its bits do not depend on their number.
-void multiply(const Product& product);
+void multiply(const Product& product, kernels::Epilogue* epilogue = nullptr);
 
 // The same on this thread, for blocks that are in the cache. All its matrices have the dtype of the
 // sums, and all but `a` have dense rows.

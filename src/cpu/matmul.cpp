@@ -15,7 +15,8 @@ void matmul(const kernels::Matmul& call) {
       Matrix out = matrix_of(call.out, 0, i);
       out.column_stride = 1;
       multiply({out, matrix_of(call.a, 0, i), matrix_of(call.b, 0, i), m, n, k, call.alpha,
-                matrix_of(call.addend, 0, i), call.beta});
+                matrix_of(call.addend, 0, i), call.beta},
+               call.out.rank() == 2 ? call.epilogue : nullptr);
     }
   };
   if (call.out.rank() == 2) return run(0, 1);

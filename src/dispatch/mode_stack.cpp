@@ -31,6 +31,9 @@ class Relay final : public Observer {
   Observer* outer_;
 };
 
+// Compiling is not to change what a function sees.
+bool is_shown(const StackedMode& stacked) { return stacked.place != Infrastructure::recorder; }
+
 }  // namespace
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local ModeStack this_thread_modes;
@@ -75,7 +78,8 @@ ModeScope::ModeScope(Mode& mode, Infrastructure place) {
 
 PopMode::PopMode() : mode_(current_mode()) {
   require(mode_ != nullptr, "PopMode: no mode is active");
-  frame_->modes.pop_back();
+  std::vector<StackedMode>& modes = frame_->modes;
+  modes.erase(std::find_if(modes.rbegin(), modes.rend(), is_shown).base() - 1);
   std::erase(frame_->listeners, mode_);
   frame_->activate();
 }
@@ -87,14 +91,16 @@ DisableModes::DisableModes() {
 }
 
 Mode* current_mode() {
-  const ModeStack& stack = this_thread_modes;
-  return stack.depth == 0 ? nullptr : stack.modes[stack.depth - 1].mode;
+  const std::vector<Mode*> modes = mode_stack();
+  return modes.empty() ? nullptr : modes[0];
 }
 
 std::vector<Mode*> mode_stack() {
   std::vector<Mode*> modes;
-  for (std::size_t i = this_thread_modes.depth; i > 0; --i)
-    modes.push_back(this_thread_modes.modes[i - 1].mode);
+  for (std::size_t i = this_thread_modes.depth; i > 0; --i) {
+    if (const StackedMode& stacked = this_thread_modes.modes[i - 1]; is_shown(stacked))
+      modes.push_back(stacked.mode);
+  }
   return modes;
 }
 

@@ -110,7 +110,8 @@ Tensors Profiler::on_op(Call& call) {
   const Clock::time_point start = Clock::now();
   Tensors results = dispatch(call);
   if (!results.empty() && results[0].device() != Device::cpu) synchronize();
-  add(start, call.op.name(), 0);
+  // The ops that run fused groups do so under the group's name.
+  add(start, call.op.name().starts_with("fused") ? current_caller().op : call.op.name(), 0);
   return results;
 }
 

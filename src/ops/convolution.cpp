@@ -7,6 +7,7 @@
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/matmul.h"
+#include "src/ops/epilogue.h"
 #include "strategies/convolution.h"
 
 namespace tessera {
@@ -115,7 +116,7 @@ void convolve_by_patches(const Convolution& conv) {
 }
 
 template <Unknown kUnknown>
-void convolution_kernel(const Arguments& args, LocalCall& call) {
+void convolve(const Arguments& args, LocalCall& call, kernels::Epilogue* epilogue) {
   const Array& result = call.output();
   if (result.numel() == 0) return;
   const bool has_kernel = kernels::convolve.exists_for(result.device()) && result.dtype() != f64;
@@ -143,9 +144,15 @@ void convolution_kernel(const Arguments& args, LocalCall& call) {
                             input.size(1) / weight.size(1),
                             height_and_width(args, "stride"),
                             height_and_width(args, "padding"),
-                            height_and_width(args, "dilation")};
+                            height_and_width(args, "dilation"),
+                            dtype == result.dtype() ? epilogue : nullptr};
   has_kernel ? kernels::convolve(conv) : convolve_by_patches(conv);
   if (dtype != result.dtype()) copy(result, solved);
+}
+
+template <Unknown kUnknown>
+void convolution_kernel(const Arguments& args, LocalCall& call) {
+  convolve<kUnknown>(args, call, nullptr);
 }
 
 const Op& kInputBackward =
@@ -172,7 +179,7 @@ void conv2d_gradient(const Arguments& args, Backward& backward) {
   }
 }
 
-const Op& kConv2d = implement("conv2d", {.kernel = convolution_kernel<Unknown::output>,
+const Op& kConv2d = implement("conv2d", {.kernel = KernelWithEpilogue{convolve<Unknown::output>},
                                          .gradient = conv2d_gradient,
                                          .saves = {"input", "weight"}});
 

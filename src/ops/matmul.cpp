@@ -6,6 +6,7 @@
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/tensor_impl.h"
+#include "src/ops/epilogue.h"
 #include "src/ops/products.h"
 
 namespace tessera {
@@ -31,10 +32,11 @@ bool saves_factor(const Backward& backward, int operand) {
          (operand == kFirst + 1 && backward.needs(kFirst));
 }
 
-void matmul_kernel(const Arguments& /*args*/, LocalCall& call) {
+void matmul_kernel(const Arguments& /*args*/, LocalCall& call, kernels::Epilogue* epilogue) {
   const Array& a = *call.inputs()[0];
   const Array& b = *call.inputs()[1];
-  if (a.rank() > 1 && b.rank() > 1) return multiply_into(call.output(), a, b);
+  if (a.rank() > 1 && b.rank() > 1)
+    return multiply_into(call.output(), a, b, {.epilogue = epilogue});
   Array out = call.output();
   if (b.rank() == 1) out = out.unsqueeze(out.rank());
   if (a.rank() == 1) out = out.unsqueeze(out.rank() - 1);
@@ -86,13 +88,13 @@ void matmul_gradient(const Arguments& /*args*/, Backward& backward) {
   }
 }
 
-const Op& kMatmul = implement(
-    "matmul",
-    {.kernel = matmul_kernel, .gradient = matmul_gradient, .saves_operand = saves_factor<0>});
+const Op& kMatmul = implement("matmul", {.kernel = KernelWithEpilogue{matmul_kernel},
+                                         .gradient = matmul_gradient,
+                                         .saves_operand = saves_factor<0>});
 
-void linear_kernel(const Arguments& /*args*/, LocalCall& call) {
+void linear_kernel(const Arguments& /*args*/, LocalCall& call, kernels::Epilogue* epilogue) {
   const ArrayList inputs = call.inputs();
-  const Blend blend = {inputs.size() > 2 ? inputs[2] : nullptr};
+  const Blend blend = {.addend = inputs.size() > 2 ? inputs[2] : nullptr, .epilogue = epilogue};
   const bool is_vector = inputs[1]->rank() == 1;
   const Array weight = is_vector ? inputs[1]->unsqueeze(1) : inputs[1]->transpose(0, 1);
   const Array out = is_vector ? call.output().unsqueeze(call.output().rank()) : call.output();
@@ -114,15 +116,15 @@ void linear_gradient(const Arguments& /*args*/, Backward& backward) {
   }
 }
 
-const Op& kLinear = implement(
-    "linear",
-    {.kernel = linear_kernel, .gradient = linear_gradient, .saves_operand = saves_factor<0>});
+const Op& kLinear = implement("linear", {.kernel = KernelWithEpilogue{linear_kernel},
+                                         .gradient = linear_gradient,
+                                         .saves_operand = saves_factor<0>});
 
-void addmm_kernel(const Arguments& args, LocalCall& call) {
+void addmm_kernel(const Arguments& args, LocalCall& call, kernels::Epilogue* epilogue) {
   const Scalar beta = args.scalar("beta");
-  multiply_into(
-      call.output(), call.input("mat1"), call.input("mat2"),
-      {beta.as<double>() == 0 ? nullptr : &call.input("input"), args.scalar("alpha"), beta});
+  multiply_into(call.output(), call.input("mat1"), call.input("mat2"),
+                {beta.as<double>() == 0 ? nullptr : &call.input("input"), args.scalar("alpha"),
+                 beta, epilogue});
 }
 
 void addmm_gradient(const Arguments& args, Backward& backward) {
@@ -141,9 +143,30 @@ void addmm_gradient(const Arguments& args, Backward& backward) {
   if (backward.needs("mat2")) backward.set("mat2", right_gradient(backward.saved("mat1"), b, grad));
 }
 
-const Op& kAddmm = implement(
-    "addmm",
-    {.kernel = addmm_kernel, .gradient = addmm_gradient, .saves_operand = saves_factor<1>});
+const Op& kAddmm = implement("addmm", {.kernel = KernelWithEpilogue{addmm_kernel},
+                                       .gradient = addmm_gradient,
+                                       .saves_operand = saves_factor<1>});
+
+void add_product_kernel(const Arguments& /*args*/, LocalCall& call, kernels::Epilogue* epilogue) {
+  const Array addend = as_rows(call.input("input"));
+  multiply_into(as_rows(call.output()), as_rows(call.input("left")), call.input("right"),
+                {.addend = &addend, .epilogue = epilogue});
+}
+
+void add_product_gradient(const Arguments& /*args*/, Backward& backward) {
+  const Tensor& grad = backward.grad();
+  backward.set("input", grad);
+  if (backward.needs("left"))
+    backward.set("left", matmul(grad, transpose(backward.saved("right"), 0, 1)));
+  if (backward.needs("right"))
+    backward.set("right", kSumOfOuterProducts(backward.saved("left"), grad));
+}
+
+// [..., n] plus [..., k] times [k, n]: one more term of a gradient, added as it is made.
+[[maybe_unused]] const Op& kAddProduct =
+    implement("add_product", {.kernel = KernelWithEpilogue{add_product_kernel},
+                              .gradient = add_product_gradient,
+                              .saves_operand = saves_factor<1>});
 
 }  // namespace
 

@@ -33,7 +33,7 @@ void multiply_matrices(const Array& out, const Array& a, const Array& b, const B
   if (!is_floating(a.dtype()) || a.size(-1) == 0) return multiply_by_folding(out, a, b, blend);
   static const Array none;
   kernels::matmul({out, a, b, blend.addend != nullptr ? *blend.addend : none,
-                   blend.alpha.as<double>(), blend.beta.as<double>()});
+                   blend.alpha.as<double>(), blend.beta.as<double>(), blend.epilogue});
 }
 
 Array with_batch_of(const Array& out, const Array& matrices) {
@@ -65,7 +65,8 @@ void multiply_into(const Array& out, const Array& a, const Array& b, const Blend
   const bool needs_copy = !all_a.view({count, m, k}) || !all_b.view({count, k, n});
   if (needs_copy && out.numel() / out.size(0) * k >= kWorthACall) {
     for (std::int64_t i = 0; i < out.size(0); ++i) {
-      multiply_into(out.select(0, i), all_a.select(0, i), all_b.select(0, i), blend);
+      multiply_into(out.select(0, i), all_a.select(0, i), all_b.select(0, i),
+                    {blend.addend, blend.alpha, blend.beta});
     }
     return;
   }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "src/array/kernel.h"
+#include "src/array/kernels/epilogue.h"
 
 namespace tessera::kernels {
 
@@ -24,6 +25,8 @@ struct Convolution {
   std::array<std::int64_t, 2> stride;
   std::array<std::int64_t, 2> padding;
   std::array<std::int64_t, 2> dilation;
+  // For an unknown output.
+  Epilogue* epilogue = nullptr;
 
   Device device() const { return output.device(); }
 };

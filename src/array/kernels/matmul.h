@@ -3,6 +3,7 @@
 #include <tessera/extend/array.h>
 
 #include "src/array/kernel.h"
+#include "src/array/kernels/epilogue.h"
 
 namespace tessera::kernels {
 
@@ -20,6 +21,7 @@ struct Matmul {
   const Array& addend;
   double alpha = 1;
   double beta = 1;
+  Epilogue* epilogue = nullptr;
 
   Device device() const { return out.device(); }
 };

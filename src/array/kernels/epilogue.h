@@ -1,0 +1,24 @@
+#pragma once
+
+#include <tessera/layout.h>
+
+#include <functional>
+
+namespace tessera::kernels {
+
+// Is given each block of a result once, as soon as it is final, on the thread that made it.
+using OnBlock = std::function<void(const Box& block)>;
+
+// Pointwise work on a kernel's result, which costs least while that is in the cache. A kernel may
+// ignore it, and its owner then does the work afterwards.
+class Epilogue {
+ public:
+  // Takes the work on, for the whole row-major result seen as `shape`. Empty if it cannot be done
+  // in blocks of that shape.
+  virtual OnBlock claim(const Shape& shape) = 0;
+
+ protected:
+  ~Epilogue() = default;
+};
+
+}  // namespace tessera::kernels
