@@ -38,9 +38,7 @@ Job& job_for(const Group& group) {
           "a collective of {} ranks needs a running job: call it within `tessera::run`, under "
           "mpirun",
           group.size());
-  require(std::this_thread::get_id() == job->thread,
-          "collectives must come from the thread that started the job, so that all ranks make them "
-          "in one order");
+  check_thread();
   job->watch.check_health();
   return *job;
 }
@@ -72,6 +70,13 @@ Counting::~Counting() {
   const CommStats own = counted - before_;
   if (Observer::current() == nullptr || own.collectives == 0) return;
   Observer::current()->on_collective({own.bytes_sent, own.bytes_received, {}, summaries_});
+}
+
+void check_thread() {
+  const Job* job = Job::current();
+  require(job == nullptr || job->is_own_thread(),
+          "collectives must come from the thread that started the job, so that all ranks make them "
+          "in one order");
 }
 
 Group make_group(std::vector<int> ranks) {
@@ -178,7 +183,7 @@ void wait_until(const std::function<bool()>& is_ready, std::string_view what) {
 void check_before_read() {
   if (this_process.dry_run) return;
   comm::Job* job = comm::Job::current();
-  if (job != nullptr && std::this_thread::get_id() == job->thread) job->drain();
+  if (job != nullptr && job->is_own_thread()) job->drain();
   synchronize_devices();
   throw_if_faulted();
 }

@@ -15,6 +15,9 @@ namespace tessera::comm {
 Group make_group(std::vector<int> ranks);
 const Group& world_group();
 
+// Throws unless this is the thread that makes the job's collectives.
+void check_thread();
+
 // This rank's counters.
 extern constinit CommStats counted;
 

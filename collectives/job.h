@@ -27,8 +27,9 @@ class Job {
   Transport& transport(Device device);
   // Waits for the open checks and for what is under way on a GPU.
   void drain();
+  // Only the thread that started the job may communicate.
+  bool is_own_thread() const { return std::this_thread::get_id() == thread_; }
 
-  const std::thread::id thread = std::this_thread::get_id();
   MPI_Comm communicator;
   Ledger ledger;
   Watch watch;
@@ -48,6 +49,7 @@ class Job {
   void find_neighbours();
 
   static constinit Job* current_;
+  const std::thread::id thread_ = std::this_thread::get_id();
   int first_of_host_ = 0;
   std::vector<Facts> facts_;
   bool has_used_gpu_ = false;

@@ -45,13 +45,11 @@ void copy_own_pieces(const Passenger& passenger, int slice, int slices) {
 Passage::Passage(std::span<const Passenger* const> passengers, Mode mode)
     : passengers_(passengers.begin(), passengers.end()),
       group_(find_group()),
-      shares_memory_(mode == Mode::blocking &&
-                     Collective::can_share_memory(group_, passengers[0]->route->to->device)),
+      shares_memory_(Collective::can_share_memory(group_, passengers[0]->route->to->device)),
       round_bytes_(shares_memory_           ? Collective::shared_round_bytes()
                    : mode == Mode::blocking ? routing::kStagingBytes
-                                            : kOverlappedBytes),
-      collective_(open()) {
-  start_round();
+                                            : kOverlappedBytes) {
+  if (!shares_memory_) begin();
 }
 
 const Group& Passage::find_group() {
@@ -63,7 +61,7 @@ const Group& Passage::find_group() {
   return joint_group_ = make_group(mesh.ranks_along(axes, mesh.of_rank(this_process.rank)));
 }
 
-Collective Passage::open() {
+void Passage::begin() {
   const Route& route = *passengers_[0]->route;
   Terms terms = {.subject = route.subject,
                  .others = static_cast<int>(passengers_.size()) - 1,
@@ -72,7 +70,8 @@ Collective Passage::open() {
     terms.others_hash = mix(terms.others_hash, passenger->route->subject->hash);
     terms.lineage = mix(terms.lineage, passenger->lineage);
   }
-  return {group_, route.to->device, terms};
+  collective_.emplace(group_, route.to->device, terms);
+  start_round();
 }
 
 // It goes by figures that are the same on every rank, so that all cut the rounds alike.
@@ -99,17 +98,18 @@ void Passage::list_first_phase(const Slice& slice) {
   const Passenger& passenger = *slice.passenger;
   const Route& route = *passenger.route;
   for (const Transfer& send : route.plan.sends) {
-    for_each_box(send.piece, slice.index, slice.count,
-                 [&](const Box& box) { collective_.send(send.ranks, passenger.source.crop(box)); });
+    for_each_box(send.piece, slice.index, slice.count, [&](const Box& box) {
+      collective_->send(send.ranks, passenger.source.crop(box));
+    });
   }
   for (const Transfer& receive : route.plan.receives) {
     for_each_box(receive.piece, slice.index, slice.count, [&](const Box& box) {
       for (const int sender : receive.ranks) {
         if (sender == this_process.rank) continue;
         if (lands_as_sent(route)) {
-          collective_.receive(sender, passenger.target.crop(box));
+          collective_->receive(sender, passenger.target.crop(box));
         } else {
-          collective_.expect(sender, box.shape, route.from->held);
+          collective_->expect(sender, box.shape, route.from->held);
         }
       }
     });
@@ -121,11 +121,11 @@ void Passage::list_second_phase(const Slice& slice) {
   const routing::Itinerary& plan = slice.passenger->route->plan;
   for (const Transfer& combined : plan.receives) {
     for_each_box(combined.piece, slice.index, slice.count,
-                 [&](const Box& box) { collective_.send(plan.partners, target.crop(box)); });
+                 [&](const Box& box) { collective_->send(plan.partners, target.crop(box)); });
   }
   for (const Transfer& swap : plan.swaps) {
     for_each_box(swap.piece, slice.index, slice.count,
-                 [&](const Box& box) { collective_.receive(swap.ranks[0], target.crop(box)); });
+                 [&](const Box& box) { collective_->receive(swap.ranks[0], target.crop(box)); });
   }
 }
 
@@ -138,7 +138,7 @@ void Passage::start_round() {
   if (previous_.empty() && current_.empty()) return;
   for (const Slice& slice : previous_) list_second_phase(slice);
   for (const Slice& slice : current_) list_first_phase(slice);
-  collective_.start();
+  collective_->start();
   for (const Slice& slice : current_) copy_own_pieces(*slice.passenger, slice.index, slice.count);
 }
 
@@ -162,10 +162,12 @@ void Passage::combine(const Slice& slice, const Array*& arrived) const {
 }
 
 void Passage::finish() {
+  check_thread();
+  if (!collective_) begin();
   while (!current_.empty() || !previous_.empty()) {
-    const Array* arrived = collective_.finish().data();
+    const Array* arrived = collective_->finish().data();
     for (const Slice& slice : current_) combine(slice, arrived);
-    collective_.end_round();
+    collective_->end_round();
     start_round();
   }
 }

@@ -19,7 +19,8 @@ class Passage {
  public:
   enum class Mode {
     blocking,
-    // Other collectives may come before `finish`. The first round is under way by then.
+    // Other collectives may come before `finish`. The first round is under way by then, unless it
+    // goes through shared memory: there the ranks' own cores move the bytes, so nothing overlaps.
     overlapped,
   };
 
@@ -37,7 +38,7 @@ class Passage {
   using Slices = SmallVector<Slice, 4>;
 
   const Group& find_group();
-  Collective open();
+  void begin();
   Slices next_slices();
   void start_round();
   void list_first_phase(const Slice& slice);
@@ -49,7 +50,7 @@ class Passage {
   const Group& group_;
   const bool shares_memory_;
   const std::int64_t round_bytes_;
-  Collective collective_;
+  std::optional<Collective> collective_;
 
   std::size_t next_passenger_ = 0;
   int next_index_ = 0;

@@ -43,7 +43,8 @@ class Moving {
   virtual std::vector<Array> finish() = 0;
 };
 
-// Starts `move_all` without waiting for other ranks. It stages all of its pieces at once.
+// Starts `move_all` without waiting for other ranks. Between hosts and between GPUs it stages up to
+// 256 MiB at once; within a host the work is left to `finish`, and costs what `move_all` does.
 std::unique_ptr<Moving> start_moves(std::span<const Move> moves);
 
 }  // namespace tessera

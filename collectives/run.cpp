@@ -161,7 +161,7 @@ bool stop_requested(CallSite site) {
 }
 
 void synchronize() {
-  if (Job* job = Job::current()) job->drain();
+  if (Job* job = Job::current(); job != nullptr && job->is_own_thread()) job->drain();
   synchronize_devices();
 }
 
