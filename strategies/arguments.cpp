@@ -18,8 +18,9 @@ Scalar read_scalar(Scanner& in) {
   if (in.accept("inf")) return HUGE_VAL;
   if (in.at_letter()) return in.one_of("value", {"false", "true"}) == 1;
   const std::string text(in.number_as_written());
-  if (text.find_first_not_of("-0123456789") == std::string::npos) return std::stoll(text);
-  return Scanner("default", text).real();
+  Scanner number("default", text);
+  if (text.find_first_not_of("-0123456789") != std::string::npos) return number.real();
+  return number.integer(INT64_MIN, INT64_MAX);
 }
 
 bool takes_any_number(const Parameter& parameter) {

@@ -1,3 +1,4 @@
+#include <tessera/extend/arguments.h>
 #include <tessera/extend/schema.h>
 
 #include <tuple>
@@ -7,6 +8,8 @@
 
 namespace tessera {
 namespace {
+
+constexpr std::size_t kMostParametersOrResults = 256;
 
 // `(a)`, or `(a!)` for what is written to.
 std::pair<char, bool> read_alias(Scanner& in) {
@@ -26,9 +29,25 @@ std::string read_default(Scanner& in) {
   return std::string(in.number_as_written());
 }
 
+// Reads it as a call would, so that a mistake does not wait for the first call that leaves it out.
+bool default_can_be_read(const Parameter& parameter) {
+  Schema alone;
+  alone.parameters = {Parameter{}, parameter};
+  Arguments arguments(alone);
+  arguments.add_tensors(1);
+  try {
+    arguments.add_defaults();
+    arguments.check();
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
+}
+
 bool default_suits(const Parameter& parameter) {
   const std::string& value = *parameter.default_value;
   if (value == "null") return parameter.is_optional;
+  if (!default_can_be_read(parameter)) return false;
   if (value[0] == '[') return parameter.is_list && !parameter.takes_tensors();
   const bool is_text =
       parameter.type == ParameterType::text || parameter.type == ParameterType::dtype;
@@ -40,6 +59,8 @@ bool default_suits(const Parameter& parameter) {
 }
 
 Parameter read_parameter(Scanner& in, const Schema& schema) {
+  if (schema.parameters.size() == kMostParametersOrResults)
+    in.refuse(fmt::format("an op has at most {} parameters", kMostParametersOrResults));
   Parameter parameter;
   parameter.type =
       static_cast<ParameterType>(in.one_of("type", {"Tensor", "Like", "Operand", "Scalar", "int",
@@ -64,6 +85,8 @@ Parameter read_parameter(Scanner& in, const Schema& schema) {
 }
 
 Return read_return(Scanner& in, const Schema& schema) {
+  if (schema.returns.size() == kMostParametersOrResults)
+    in.refuse(fmt::format("an op has at most {} results", kMostParametersOrResults));
   Return result;
   result.is_saved = in.one_of("result type", {"Tensor", "Saved"}) == 1;
   if (result.is_saved && schema.returns.empty())

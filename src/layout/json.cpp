@@ -13,6 +13,8 @@ namespace tessera {
 namespace {
 
 constexpr std::size_t kDeepest = 64;
+// A value of two bytes takes over a hundred here, so a limit on the text alone would be too loose.
+constexpr std::size_t kMostValues = 4'000'000;
 constexpr std::size_t kMostQuoted = 60;
 
 bool names_a_number(std::string_view text) {
@@ -78,6 +80,7 @@ class JsonBuilder {
 
  private:
   bool add(Json value) {
+    require(++value_count_ <= kMostValues, "bad JSON: it has more than {} values", kMostValues);
     Json& parent = *open_.back();
     value.key_ = parent.is_object() ? key_ : parent.key_.substr(0, kMostQuoted);
     parent.children_.push_back(std::move(value));
@@ -92,6 +95,7 @@ class JsonBuilder {
 
   std::string_view text_;
   std::string key_;
+  std::size_t value_count_ = 0;
   Json root_ = Json::list();
   std::vector<Json*> open_ = {&root_};
 };

@@ -31,11 +31,14 @@ Enum parse_word(std::string_view kind, std::string_view text, const Words& names
   return value;
 }
 
-std::vector<std::int64_t> read_sizes(Scanner& in, std::string_view separator) {
+std::vector<std::int64_t> read_sizes(Scanner& in, std::string_view separator, int most,
+                                     std::string_view what) {
   std::vector<std::int64_t> sizes;
   if (in.accept("]")) return sizes;
-  do sizes.push_back(in.integer(0, kAnySize));
-  while (in.accept(separator));
+  do {
+    sizes.push_back(in.integer(0, kAnySize));
+    if (std::ssize(sizes) > most) in.refuse(fmt::format("expected at most {} {}", most, what));
+  } while (in.accept(separator));
   if (!in.accept("]")) in.refuse(fmt::format("expected '{}' or ']'", separator));
   return sizes;
 }
@@ -70,7 +73,7 @@ Layout read_layout(const Mesh& mesh, Scanner& in) {
     if (in.accept("@")) axis_at_depth[placement.dim][in.integer(0, mesh.ndim() - 1)] = axis;
     if (in.accept("[")) {
       if (cuts.contains(placement.dim)) in.refuse("this dimension has its cuts already");
-      cuts[placement.dim] = read_sizes(in, ":");
+      cuts[placement.dim] = read_sizes(in, ":", mesh.size() + 1, "cut points");
     }
   } while (in.accept(","));
   in.expect_end();
@@ -177,7 +180,7 @@ Spec parse_spec(const Mesh& mesh, std::string_view text) {
   Scanner in("tensor", text);
   const auto dtype = static_cast<DType>(in.one_of("dtype", dtype_names()));
   in.expect("[");
-  const Shape shape = read_sizes(in, ",");
+  const Shape shape = read_sizes(in, ",", kMaxRank, "dimensions");
   if (in.at_end()) return make_spec(shape, dtype, Layout::replicated(mesh));
   in.expect(":");
   return make_spec(shape, dtype, read_layout(mesh, in));
