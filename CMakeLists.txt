@@ -7,6 +7,11 @@ include(Settings)
 
 # Layouts and strategies: pure planning, which links without MPI and CUDA.
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
+  # Its core.h would no longer declare fmt::format.
+  set(fmt_definitions FMT_DEPRECATED_HEAVY_CORE)
+  add_compile_definitions(${fmt_definitions})
+endif()
 tessera_part(tessera_planning src/layout strategies)
 
 tessera_part(tessera_arrays src/array src/expr)
@@ -25,6 +30,7 @@ foreach(part IN LISTS parts)
   target_link_libraries(tessera PRIVATE $<BUILD_INTERFACE:${part}>)
 endforeach()
 target_link_libraries(tessera PUBLIC fmt::fmt)
+target_compile_definitions(tessera INTERFACE ${fmt_definitions})
 if(fmt_VERSION VERSION_LESS 11)
   # Under nvcc it turns constexpr off, and still checks formats at compile time.
   target_compile_definitions(tessera INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
