@@ -7,7 +7,6 @@ target_link_libraries(train_gpt PRIVATE tessera::tessera CLI11::CLI11)
 tessera_warnings(train_gpt)
 # Optimising CLI11 would take longer than all the rest of the program.
 set_source_files_properties(train_gpt/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
-install(TARGETS train_gpt)
 
 foreach(name IN ITEMS custom_mode int8_weight)
   add_executable(${name} ${name}.cpp)
@@ -15,3 +14,8 @@ foreach(name IN ITEMS custom_mode int8_weight)
   tessera_warnings(${name})
 endforeach()
 add_subdirectory(custom_op)
+
+# Every program of this folder. custom_op is a project for users to copy.
+get_directory_property(programs BUILDSYSTEM_TARGETS)
+install(TARGETS ${programs})
+install(DIRECTORY custom_op DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)

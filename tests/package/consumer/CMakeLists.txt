@@ -2,9 +2,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer CXX)
 
-if(TESSERA_CHECKOUT)
+if(TESSERA_SOURCE)
   include(FetchContent)
-  FetchContent_Declare(tessera SOURCE_DIR ${TESSERA_CHECKOUT})
+  FetchContent_Declare(tessera ${TESSERA_SOURCE})
   FetchContent_MakeAvailable(tessera)
 else()
   find_package(tessera 0.1 REQUIRED)
