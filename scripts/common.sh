@@ -36,6 +36,9 @@ install_packages() {
 library_packages=(g++ cmake ninja-build pkgconf libopenmpi-dev openmpi-bin libdnnl-dev libhwy-dev
   libsleef-dev liblapacke-dev libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev
   nlohmann-json3-dev libpcre2-dev)
+test_packages=("${library_packages[@]}" catch2)
+# With the sanitizers, and llvm for the names in their reports.
+clang_packages=(clang libomp-dev libclang-rt-dev llvm)
 
 # How many compilers to run at once: one for each core, as far as each can have a GiB of memory.
 job_count() {
@@ -50,15 +53,25 @@ job_count() {
 # Left to itself, nproc would answer with OpenMP's settings.
 core_count() { OMP_NUM_THREADS='' OMP_THREAD_LIMIT='' nproc; }
 
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
+  export CCACHE_BASEDIR=$PWD # Lets checkouts share the cache.
+}
+
 # Configures build/ with the given CMake options. Those of earlier runs stay in force.
 configure() {
-  # CMake reads these two only the first time.
+  # CMake reads the generator and the launcher only the first time.
   export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
-  if command -v ccache >/dev/null; then
-    export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
-    export CCACHE_BASEDIR=$PWD # Lets checkouts share the cache.
-  fi
+  use_ccache
   cmake -S . -B build --log-level=NOTICE "$@"
+}
+
+# build_preset NAME TARGET [-DOPTION=VALUE]...
+build_preset() {
+  use_ccache
+  cmake --preset "$1" --log-level=NOTICE "${@:3}"
+  cmake --build --preset "$1" --parallel "$(job_count)" --target "$2"
 }
 
 is_configured() { [[ -f build/CMakeCache.txt ]]; }

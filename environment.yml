@@ -1,0 +1,23 @@
+# All that Tessera and its tests need, from conda-forge. The preset `conda` builds in it.
+name: tessera
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gcc=13
+  - gxx=13
+  - cmake
+  - ninja
+  - pkg-config
+  - openmpi=5
+  - onednn
+  - libhwy
+  - sleef
+  - openblas
+  - fmt
+  - spdlog>=1.12 # Older builds carry a copy of fmt that clashes with the one above.
+  - cli11
+  - nlohmann_json
+  - pcre2
+  - dlpack
+  - catch2=3
