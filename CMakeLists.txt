@@ -20,6 +20,8 @@ include(Collectives)
 include(Cuda)
 tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/compile src/modes src/nn src/io
              src/models src/verify)
+pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+target_link_libraries(tessera_runtime PRIVATE PkgConfig::pcre2)
 include(Selection)
 
 # Ops and kernels register themselves as the library loads, so it is always a shared one.

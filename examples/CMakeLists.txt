@@ -8,7 +8,7 @@ tessera_warnings(train_gpt)
 # Optimising CLI11 would take longer than all the rest of the program.
 set_source_files_properties(train_gpt/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-foreach(name IN ITEMS custom_mode int8_weight)
+foreach(name IN ITEMS custom_mode int8_weight make_tokens)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE tessera::tessera)
   tessera_warnings(${name})

@@ -58,6 +58,17 @@ void File::write(std::string_view bytes) {
   check(written == bytes.size() && std::fflush(file_.get()) == 0, "write");
 }
 
+void replace_file(const std::string& path, std::string_view bytes) {
+  const std::string partial = path + ".partial";
+  try {
+    File(partial, "wb").write(bytes);
+    require(std::rename(partial.c_str(), path.c_str()) == 0, "cannot write '{}'", path);
+  } catch (const Error&) {
+    std::remove(partial.c_str());
+    throw;
+  }
+}
+
 std::vector<TextLine> read_lines(const std::string& path) {
   const std::string text = read_text_file(path);
   std::vector<TextLine> lines;

@@ -40,6 +40,9 @@ class File {
 // A whole file of UTF-8 text, without its byte-order mark.
 std::string read_text_file(const std::string& path);
 
+// Writes a small file that appears whole or not at all, and never through a link of that name.
+void replace_file(const std::string& path, std::string_view bytes);
+
 struct TextLine {
   int number;
   std::string text;
