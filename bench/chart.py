@@ -25,9 +25,9 @@ def draw(title: str, groups: dict[str, list[float]]) -> str:
         return LEFT + (RIGHT - LEFT) * (math.log2(ratio) - lowest) / (highest - lowest)
 
     legend = "A dot is a workload, orange where Tessera is slower. Bars are geometric means."
+    style = f'font-family="sans-serif" font-size="13" fill="{INK}"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 32}"'
-        f' font-family="sans-serif" font-size="13" fill="{INK}">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 32}" {style}>',
         f"<title>{escape(title)}</title>",
         '<rect width="100%" height="100%" fill="white"/>',
         label(16, 24, title, "start", "bold"),

@@ -14,7 +14,7 @@ from torch.nn import functional
 from records import Record
 
 
-class Block(nn.Module):
+class Block(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.head_size = width // heads
@@ -34,7 +34,7 @@ class Block(nn.Module):
         return x
 
 
-class Gpt2(nn.Module):
+class Gpt2(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, args: Record) -> None:
         super().__init__()
         width = args["width"]
@@ -43,7 +43,8 @@ class Gpt2(nn.Module):
         self.blocks = nn.Sequential(*(Block(width, args["heads"]) for _ in range(args["layers"])))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, args["vocab"], bias=False)
-        self.head.weight = nn.init.normal_(self.tokens.weight, std=0.02)  # type: ignore[assignment]
+        self.head.weight = self.tokens.weight
+        nn.init.normal_(self.head.weight, std=0.02)
 
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = self.norm(self.blocks(self.tokens(tokens) + self.positions))

@@ -220,7 +220,7 @@ def make_step(workload: Record, setting: Setting) -> Step:
         assert setting.mesh is not None, "gpt2_step needs a mesh"
         return gpt2_step(args, setting.mesh, setting.prepared)
     if op == "adamw":
-        return adamw(parameters_with_gradients(args["params"], setting)).step
+        return partial(adamw(parameters_with_gradients(args["params"], setting)).step)
     if op == "clip_grad_norm":
         parameters = parameters_with_gradients(args["grads"], setting)
         clip = partial(torch.nn.utils.clip_grad_norm_, parameters, args["max_norm"], foreach=True)

@@ -36,7 +36,7 @@ def read_workloads(path: Path, only: str) -> list[Record]:
     chosen = [
         workload
         for workload in read_records(path)
-        if pattern.search(workload["id"]) or pattern.search(workload.get("group", workload["id"]))
+        if pattern.search(workload["id"]) or pattern.search(workload.get("group") or workload["id"])
     ]
     if not chosen:
         raise SystemExit(f"'{path}' holds no workload that matches '{only}'")

@@ -79,7 +79,7 @@ def result_of(workload: Record, setting: Setting, seconds: float) -> Record:
     with surroundings(workload):
         try:
             return measure(make_step(workload, setting), seconds, setting.device)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             return {"error": f"{type(error).__name__}: {error}".splitlines()[0]}
 
 
@@ -150,7 +150,7 @@ def main() -> None:
             if ranks == 1 and not options.compile:
                 run_rank(0, *arguments)
             else:
-                start_processes(run_rank, arguments, ranks)  # type: ignore[no-untyped-call]
+                start_processes(run_rank, arguments, ranks)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class TypedCalls {
         return Tensors{gelu(x, options)};
       };
     }
+    if (op_ == "contiguous") return [x = x_] { return Tensors{contiguous(x)}; };
     if (op_ == "matmul") return [x = x_, y = operands_[1]] { return Tensors{matmul(x, y)}; };
     if (op_ == "svd") {
       return [x = x_, is_full = args_.flag("full_matrices")] {
