@@ -117,15 +117,16 @@ void normalize_channels_backward_rule(const Arguments& args, Rule& rule) {
   }
 }
 
+// In f32, squared deviations leave the range long before the variance or its root does.
 void var_rule(const Arguments& /*args*/, Rule& rule) {
   require_floating(rule, "input");
-  declare_summarized(rule, {rule.input("input").dtype}, kMomentFields);
+  declare_summarized(rule, {rule.input("input").dtype}, kMomentFields, f64);
 }
 
 void var_mean_rule(const Arguments& /*args*/, Rule& rule) {
   require_floating(rule, "input");
   const DType dtype = rule.input("input").dtype;
-  declare_summarized(rule, {dtype, dtype}, kMomentFields);
+  declare_summarized(rule, {dtype, dtype}, kMomentFields, f64);
 }
 
 const bool declared = [] {

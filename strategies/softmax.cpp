@@ -29,7 +29,8 @@ void softmax_backward_rule(const Arguments& args, Rule& rule) {
 
 void logsumexp_rule(const Arguments& /*args*/, Rule& rule) {
   const DType given = rule.input("input").dtype;
-  declare_summarized(rule, {is_floating(given) ? given : f32}, kExponentialFields);
+  const DType dtype = is_floating(given) ? given : f32;
+  declare_summarized(rule, {dtype}, kExponentialFields, accumulator_of(dtype));
 }
 
 const bool declared = [] {

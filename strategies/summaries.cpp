@@ -10,8 +10,8 @@ Shape summary_shape(int fields, const Shape& shape) {
   return result;
 }
 
-void declare_summarized(Rule& rule, std::initializer_list<DType> dtypes, int fields) {
-  const DType compute = accumulator_of(*dtypes.begin());
+void declare_summarized(Rule& rule, std::initializer_list<DType> dtypes, int fields,
+                        DType compute) {
   for (Factor* factor : declare_reduction(rule, dtypes))
     factor->summarizes(fields * size_of(compute));
   const int summary = rule.output(summary_shape(fields, rule.outputs[0].shape), compute);

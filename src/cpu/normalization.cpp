@@ -1,6 +1,7 @@
 #include "src/array/kernels/normalization.h"
 
 #include "src/array/elementwise.h"
+#include "src/cpu/runs.h"
 
 #define HWY_TARGET_INCLUDE "src/cpu/normalization.cpp"
 #include "src/cpu/row_strips.h"
@@ -212,7 +213,7 @@ void normalize_backward_as(const kernels::NormalizeBackward& call, const RowWalk
   bias_grad.finish();
 }
 
-void normalize(const kernels::Normalize& call) {
+void normalize_rows(const kernels::Normalize& call) {
   const RowJob job = {.rows = call.rows,
                       .phase = call.phase,
                       .summary = call.summary,
@@ -222,6 +223,35 @@ void normalize(const kernels::Normalize& call) {
                       .output = call.output};
   const RowWalk walk(job);
   with_form(walk, [&]<class Form>(Form) { normalize_as<Form>(call, walk); });
+}
+
+// Whether moments that were found in f32 lost nothing to its range. Around a mean that is not tiny,
+// any deviation has a square in range.
+bool are_in_range(const Array& moments) {
+  const int64_t rows = moments.size(1);
+  const float* means = moments.data<float>() + rows;
+  const float* squares = means + rows;
+  for (int64_t row = 0; row < rows; row += kLanes<float>) {
+    const int64_t count = std::min(kLanes<float>, rows - row);
+    const auto mean = hn::Abs(load_first(means + row, count, 1.0F));
+    const auto square = load_first(squares + row, count, 1.0F);
+    const auto is_resolved = hn::Or(square > splat(0x1p-64F), mean > splat(0x1p-8F));
+    if (!hn::AllTrue(Tag<float>(), hn::And(is_resolved, hn::IsFinite(mean + square)))) return false;
+  }
+  return true;
+}
+
+// An f64 summary of narrower elements is wanted for its range, which they seldom need.
+void normalize(const kernels::Normalize& call) {
+  const bool is_widened = call.summary.dtype() == f64 && call.input.dtype != f64;
+  if (is_widened && call.phase == kernels::Phase::summarize) {
+    const Array narrow({3, call.rows.count()}, f32, Device::cpu);
+    normalize_rows({call.rows, call.phase, narrow, call.input, {}, {}, {}, call.eps, call.centers});
+    if (are_in_range(narrow)) {
+      return convert(call.summary.data(), f64, narrow.data(), f32, narrow.numel());
+    }
+  }
+  normalize_rows(call);
 }
 
 void normalize_backward(const kernels::NormalizeBackward& call) {

@@ -46,8 +46,9 @@ void var_backward_kernel(const Arguments& args, LocalCall& call) {
   const Array& input = call.input("input");
   const Shape kept = kept_shape(args, input.shape());
   const Array summary = contiguous(call.input("summary"));
-  const DType compute = summary.dtype();
-  const Array mean = field_of(summary, 1, kept), squares = field_of(summary, 2, kept);
+  const DType compute = accumulator_of(input.dtype());
+  const Array mean = cast(field_of(summary, 1, kept), compute);
+  const Array squares = field_of(summary, 2, kept);
   const Array grad = reshape(call.input("grad"), kept);
   const Array slope(kept, compute, input.device());
   const Formula of_var = [](const Exprs& in) -> Exprs { return {in[0] * 2 / in[2]}; };
@@ -55,7 +56,7 @@ void var_backward_kernel(const Arguments& args, LocalCall& call) {
     const expr::Expr root = sqrt(in[1] / in[2]);
     return {where(root == 0, 0, in[0] / (root * in[2]))};
   };
-  evaluate({&slope}, {&grad, &squares}, {divisor_of(args, call)}, compute,
+  evaluate({&slope}, {&grad, &squares}, {divisor_of(args, call)}, summary.dtype(),
            args.flag("is_root") ? of_std : of_var);
   if (!args.has("mean_grad")) {
     return evaluate({&call.output()}, {&input, &mean, &slope}, {}, compute,

@@ -107,6 +107,20 @@ TEST_CASE("a large mean does not disturb the variance") {
   CHECK(constant.mean.item<float>() == 1e20F / 3);
 }
 
+TEST_CASE("std and var are finite and exact wherever their results fit the dtype") {
+  const Tensor signs = (remainder(arange(4096), 2) * 2 - 1).to(f32);
+  for (const DType dtype : {f32, bf16}) {
+    for (const double size : {0x1p-100, 0x1p100}) {
+      const Tensor x = split((signs * size).to(dtype), 0).requires_grad_();
+      const Tensor deviation = std(x, {.correction = 0});
+      CHECK(deviation.item<double>() == size);
+      deviation.backward();
+      CHECK_SAME(x.grad().to(f32) * 4096, signs);
+    }
+    CHECK(var(split((signs * 0x1p62).to(dtype), 0), {.correction = 0}).item<double>() == 0x1p124);
+  }
+}
+
 TEST_CASE("a mean loss divides by the weight of all shards") {
   const Tensor logs = -tensor({{1.0F, 0.0F}, {9.0F, 0.0F}, {3.0F, 0.0F}, {0.0F, 4.0F}});
   const Tensor loss =
