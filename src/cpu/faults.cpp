@@ -1,6 +1,9 @@
-#include "src/array/kernels/faults.h"
+#include "src/cpu/faults.h"
+
+#include <atomic>
 
 #include "src/array/backend.h"
+#include "src/array/kernels/faults.h"
 
 namespace tessera::cpu {
 namespace {
@@ -18,4 +21,15 @@ const bool registered = kernels::enclose_fault.implement(Device::cpu, enclose_fa
                         kernels::adopt_faults.implement(Device::cpu, adopt_faults);
 
 }  // namespace
+
+void report_out_of_range(std::int64_t index, std::int64_t bound) {
+  Fault& fault = *backend(Device::cpu).fault();
+  std::int32_t expected = Fault::none;
+  if (!std::atomic_ref(fault.kind).compare_exchange_strong(expected, Fault::index_out_of_range)) {
+    return;
+  }
+  fault.value = index;
+  fault.bound = bound;
+}
+
 }  // namespace tessera::cpu

@@ -1,12 +1,13 @@
 #include "src/array/kernels/indexing.h"
 
-#include <atomic>
+#include <cstring>
 #include <utility>
 #include <vector>
 
-#include "src/array/backend.h"
 #include "src/array/elementwise.h"
 #include "src/array/iteration.h"
+#include "src/cpu/combiners.h"
+#include "src/cpu/faults.h"
 #include "src/cpu/runs.h"
 #include "src/cpu/threads.h"
 
@@ -16,9 +17,12 @@ namespace {
 using kernels::Lookup;
 using std::int64_t;
 
-// Shorter slices are quicker element by element.
-constexpr int64_t kShortestSlice = 16;
+// Rows and slices up to this length do not repay a call each.
+constexpr int64_t kShort = 16;
 constexpr int64_t kTile = 1024;
+// The rows that are walked side by side, so that their part of the table stays in a cache.
+constexpr int64_t kStrip = 256;
+constexpr int64_t kSlicesAhead = 16;
 constexpr int64_t kNone = -1;
 
 // Offsets or strides, in elements.
@@ -34,26 +38,19 @@ struct Position {
   }
 };
 
-[[gnu::cold]] void report_out_of_range(int64_t index, int64_t bound) {
-  Fault& fault = *backend(Device::cpu).fault();
-  std::int32_t expected = Fault::none;
-  if (!std::atomic_ref(fault.kind).compare_exchange_strong(expected, Fault::index_out_of_range)) {
-    return;
-  }
-  fault.value = index;
-  fault.bound = bound;
-}
-
 // Finds where in the local table an index points.
 struct Locator {
+  std::uint64_t own(int64_t offset) const {
+    return static_cast<std::uint64_t>(indices[offset]) - start;
+  }
+
   // Calls `found(coordinate)`, or else `missing()`.
   template <class Found, class Missing>
   [[gnu::always_inline]] void operator()(int64_t offset, const Found& found,
                                          const Missing& missing) const {
     const int64_t index = indices[offset];
-    const std::uint64_t own = static_cast<std::uint64_t>(index) - start;
-    if (own < size && index != skipped) [[likely]]
-      return found(static_cast<int64_t>(own));
+    if (own(offset) < size && index != skipped) [[likely]]
+      return found(static_cast<int64_t>(own(offset)));
     if (index < 0 || index >= bound) report_out_of_range(index, bound);
     missing();
   }
@@ -90,20 +87,23 @@ struct Sheets {
     if (rows.rank() == 1) return {};
     return {rows.offset(0, sheet, 1), rows.offset(1, sheet, 1), rows.offset(2, sheet, 1)};
   }
-  bool is_walked_across() const {
-    return width > 2 && (length == 1 || across.picked <= along.picked);
-  }
+  bool lies_across() const { return width > 1 && (length == 1 || across.picked <= along.picked); }
   bool takes_slices() const {
-    return is_walked_across() && across.index == 0 && width >= kShortestSlice;
+    return across.index == 0 && (lies_across() || (length <= kShort && width > kShort));
   }
+  bool is_walked_across() const { return takes_slices() || (lies_across() && width > 2); }
+  bool has_long_slices() const { return takes_slices() && lies_across() && width > kShort; }
+  // Whether neighbours in the walk are neighbours in the table, or at least share its rows.
+  bool suits_table() const { return (lies_across() ? across.table : table_stride) <= 1; }
 
   // Calls `visit(block)` for elements [from, to) of rows [begin, end), which it sees in order
   // within each row.
   template <class Visit>
   void for_each_block(int64_t begin, int64_t end, int64_t from, int64_t to,
                       const Visit& visit) const {
+    const int64_t strip = is_walked_across() && !has_long_slices() ? kStrip : width;
     for (int64_t row = begin, count = 0; row < end; row += count) {
-      count = std::min(end - row, width - row % width);
+      count = std::min({strip, end - row, width - row % width});
       const Position first = first_of(row / width).moved(across, row % width).moved(along, from);
       visit(is_walked_across() ? Block{first, along, across, to - from, count}
                                : Block{first, across, along, count, to - from});
@@ -140,36 +140,73 @@ template <class T, class Pair, class Lone>
     }
   };
   constexpr Position kDenseRow = {1, 0, 1};
-  block.within_run == kDenseRow&& table_stride == 1 ? walk(kDenseRow, 1)
-                                                    : walk(block.within_run, table_stride);
+  constexpr Position kDenseAcross = {1, 1, 1};
+  if (block.within_run == kDenseRow && table_stride == 1) return walk(kDenseRow, 1);
+  if (block.within_run == kDenseAcross) return walk(kDenseAcross, table_stride);
+  walk(block.within_run, table_stride);
+}
+
+// The same for a block in which each run has one index: it calls `pair(elements, partners)` or
+// `lone(elements)` for the first of each.
+template <class T, class Pair, class Lone>
+[[gnu::noinline]] void pair_up_slices(T* picked, T* table, Block block, Locator locate,
+                                      int64_t table_stride, Pair pair, Lone lone) {
+  picked += block.first.picked;
+  table += block.first.table;
+  for (int64_t run = 0; run < block.runs; ++run) {
+    const int64_t later = std::min(run + kSlicesAhead, block.runs - 1);
+    const std::uint64_t wanted = locate.own(block.first.index + later * block.between_runs.index);
+    if (wanted < locate.size) {
+      const T* slice = table + wanted * table_stride;
+      __builtin_prefetch(slice);
+      __builtin_prefetch(slice + (block.length - 1) * block.within_run.table);
+    }
+    T* const elements = picked + run * block.between_runs.picked;
+    locate(
+        block.first.index + run * block.between_runs.index,
+        [&](int64_t found) { pair(elements, table + found * table_stride); },
+        [&] { lone(elements); });
+  }
+}
+
+// Copies from `kPiece` to twice as many bytes, as two pieces that overlap.
+template <int64_t kPiece>
+[[gnu::always_inline]] inline void copy_ends(void* to, const void* from, int64_t bytes) {
+  std::memcpy(to, from, kPiece);
+  std::memcpy(static_cast<std::byte*>(to) + bytes - kPiece,
+              static_cast<const std::byte*>(from) + bytes - kPiece, kPiece);
 }
 
 template <class Word>
-void gather_words(const Lookup& lookup) {
-  const Sheets sheets(lookup, kNone);
+void gather_slices(Word* picked, Word* table, const Sheets& sheets, const Block& block) {
+  const int64_t count = block.length;
+  const int64_t bytes = count * sizeof(Word);
+  const Position stride = block.within_run;
+  const bool is_dense = stride.picked == 1 && stride.table == 1;
+  const auto copy_slice = [=](Word * to, const Word* from) __attribute__((always_inline)) {
+    if (!is_dense || bytes < 4)
+      return copy_run(to, stride.picked, from, stride.table, sizeof(Word), count);
+    if (bytes <= 8) return copy_ends<4>(to, from, bytes);
+    if (bytes <= 16) return copy_ends<8>(to, from, bytes);
+    if (bytes <= 32) return copy_ends<16>(to, from, bytes);
+    std::memcpy(to, from, bytes);
+  };
+  pair_up_slices(picked, table, block, sheets.locate, sheets.table_stride, copy_slice,
+                 [=](Word* to) {
+                   const Word zero = 0;
+                   copy_run(to, stride.picked, &zero, 0, sizeof(Word), count);
+                 });
+}
+
+template <class Word>
+void gather_words(const Lookup& lookup, const Sheets& sheets) {
   Word* picked = lookup.picked.data<Word>();
   Word* table = lookup.table.data<Word>();
   const auto visit = [&](const Block& block) {
-    if (!sheets.takes_slices()) {
-      return pair_up(
-          picked, table, block, sheets.locate, sheets.table_stride,
-          [](Word& element, Word partner) { element = partner; },
-          [](Word& element) { element = 0; });
-    }
-    for (int64_t run = 0; run < block.runs; ++run) {
-      const Position at = block.first.moved(block.between_runs, run);
-      const auto copy_slice = [&](const Word* from, int64_t stride) {
-        copy_run(picked + at.picked, sheets.across.picked, from, stride, sizeof(Word),
-                 block.length);
-      };
-      const Word zero = 0;
-      sheets.locate(
-          at.index,
-          [&](int64_t found) {
-            copy_slice(table + at.table + found * sheets.table_stride, sheets.across.table);
-          },
-          [&] { copy_slice(&zero, 0); });
-    }
+    if (sheets.takes_slices()) return gather_slices(picked, table, sheets, block);
+    pair_up(
+        picked, table, block, sheets.locate, sheets.table_stride,
+        [](Word& element, Word partner) { element = partner; }, [](Word& element) { element = 0; });
   };
 
   const int64_t rows = sheets.rows.count();
@@ -183,23 +220,43 @@ void gather_words(const Lookup& lookup) {
                });
 }
 
-void gather(const Lookup& lookup) {
-  if (lookup.picked.numel() == 0) return;
+void gather_directly(const Lookup& lookup, const Sheets& sheets) {
   switch (size_of(lookup.table.dtype())) {
     case 1:
-      return gather_words<std::uint8_t>(lookup);
+      return gather_words<std::uint8_t>(lookup, sheets);
     case 2:
-      return gather_words<std::uint16_t>(lookup);
+      return gather_words<std::uint16_t>(lookup, sheets);
     case 4:
-      return gather_words<std::uint32_t>(lookup);
+      return gather_words<std::uint32_t>(lookup, sheets);
     default:
-      return gather_words<std::uint64_t>(lookup);
+      return gather_words<std::uint64_t>(lookup, sheets);
   }
 }
 
-// Integers wrap.
-template <class T>
-using Summed = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+// A table that is met the wrong way costs a cache line for each element. If much of it is met, a
+// blocked transpose is far cheaper.
+bool repays_transposing(const Lookup& lookup, const Sheets& sheets) {
+  const int64_t size = lookup.table.numel();
+  return !sheets.suits_table() && size > 8 * kTile && size <= 4 * lookup.picked.numel();
+}
+
+// The lookup's table, in `dtype` and in the order of what is picked.
+Array staged_table(const Lookup& lookup, DType dtype) {
+  Array staged =
+      Array::ordered_like(lookup.picked.strides(), lookup.table.shape(), dtype, Device::cpu);
+  copy(staged, lookup.table);
+  return staged;
+}
+
+void gather(const Lookup& lookup) {
+  if (lookup.picked.numel() == 0) return;
+  const Sheets sheets(lookup, kNone);
+  if (!repays_transposing(lookup, sheets)) return gather_directly(lookup, sheets);
+  const Array table = staged_table(lookup, lookup.table.dtype());
+  const Lookup staged = {lookup.picked, table,        lookup.index,
+                         lookup.dim,    lookup.start, lookup.bound};
+  gather_directly(staged, Sheets(staged, kNone));
+}
 
 // Slices with one index are chained, so that each row of the table is summed by one thread, in
 // order, and rounded once.
@@ -217,8 +274,9 @@ void add_slices(const Lookup& lookup, const Sheets& sheets, const Position& corn
   }
 
   const DType dtype = lookup.table.dtype();
+  const auto add = combiner_for(Reduce::sum, dtype_of<T>()).across;
   const auto add_chains = [&](int64_t begin, int64_t end) {
-    alignas(64) T sums[kTile];
+    alignas(64) T wide[kTile];
     alignas(64) T tile[kTile];
     for (const int64_t found : std::span(touched).subspan(begin, end - begin)) {
       for (int64_t column = 0; column < sheets.width; column += kTile) {
@@ -226,25 +284,49 @@ void add_slices(const Lookup& lookup, const Sheets& sheets, const Position& corn
         const Position at = corner.moved(sheets.across, column);
         std::byte* row =
             lookup.table.data() + (at.table + found * sheets.table_stride) * size_of(dtype);
-        read_run(sums, row, dtype, sheets.across.table, count);
+        T* sums = const_cast<T*>(view_run(wide, row, dtype, sheets.across.table, count));
         for (int64_t i = first[found]; i != kNone; i = next[i]) {
           const std::byte* slice =
               lookup.picked.data() + at.moved(sheets.along, i).picked * size_of(dtype);
-          const T* terms = view_run(tile, slice, dtype, sheets.across.picked, count);
-#pragma omp simd
-          for (int64_t j = 0; j < count; ++j) sums[j] = Summed<T>(sums[j]) + terms[j];
+          add(sums, view_run(tile, slice, dtype, sheets.across.picked, count), count);
         }
-        write_run(row, dtype, sheets.across.table, sums, count);
+        if (sums == wide) write_run(row, dtype, sheets.across.table, sums, count);
       }
     }
   };
   parallel_for(std::ssize(touched), grain_for(sheets.width), add_chains);
 }
 
+// All of the lookup's arrays have the dtype of `T`.
+template <class T>
+void add_in_place(const Lookup& lookup, const Sheets& sheets) {
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;  // Integers wrap.
+  Sum* picked = lookup.picked.data<Sum>();
+  Sum* table = lookup.table.data<Sum>();
+  const auto visit = [&](const Block& block) {
+    if (!sheets.takes_slices()) {
+      return pair_up(
+          picked, table, block, sheets.locate, sheets.table_stride,
+          [](Sum term, Sum& sum) { sum += term; }, [](Sum /*term*/) {});
+    }
+    pair_up_slices(
+        picked, table, block, sheets.locate, sheets.table_stride,
+        [count = block.length, stride = block.within_run](const Sum* terms, Sum* sums) {
+          for (int64_t i = 0; i < count; ++i) sums[i * stride.table] += terms[i * stride.picked];
+        },
+        [](const Sum* /*terms*/) {});
+  };
+  // Rows that share cache lines stay with one thread.
+  const int64_t grain = std::max(grain_for(sheets.length), sheets.lies_across() ? kShort : 1);
+  parallel_for(sheets.rows.count(), grain, [&](int64_t begin, int64_t end) {
+    sheets.for_each_block(begin, end, 0, sheets.length, visit);
+  });
+}
+
 template <class T>
 void scatter_add_as(const Lookup& lookup, int64_t skipped) {
   const Sheets sheets(lookup, skipped);
-  if (sheets.takes_slices()) {
+  if (sheets.has_long_slices()) {
     parallel_for(sheets.rows.count(1), grain_for(sheets.length * sheets.width),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t sheet = begin; sheet < end; ++sheet) {
@@ -253,23 +335,14 @@ void scatter_add_as(const Lookup& lookup, int64_t skipped) {
                  });
     return;
   }
-  if (lookup.table.dtype() != dtype_of<T>()) {
-    const Array sums = cast(lookup.table, dtype_of<T>());
-    scatter_add_as<T>({cast(lookup.picked, dtype_of<T>()), sums, lookup.index, lookup.dim,
-                       lookup.start, lookup.bound},
-                      skipped);
-    return copy(lookup.table, sums);
+  if (lookup.table.dtype() == dtype_of<T>() && !repays_transposing(lookup, sheets)) {
+    return add_in_place<T>(lookup, sheets);
   }
-
-  using Sum = Summed<T>;
-  const auto visit = [&](const Block& block) {
-    pair_up(
-        lookup.picked.data<Sum>(), lookup.table.data<Sum>(), block, sheets.locate,
-        sheets.table_stride, [](Sum term, Sum& sum) { sum += term; }, [](Sum /*term*/) {});
-  };
-  parallel_for(sheets.rows.count(), grain_for(sheets.length), [&](int64_t begin, int64_t end) {
-    sheets.for_each_block(begin, end, 0, sheets.length, visit);
-  });
+  const Array terms = cast(lookup.picked, dtype_of<T>());
+  const Array sums = staged_table(lookup, dtype_of<T>());
+  const Lookup staged = {terms, sums, lookup.index, lookup.dim, lookup.start, lookup.bound};
+  add_in_place<T>(staged, Sheets(staged, skipped));
+  copy(lookup.table, sums);
 }
 
 void scatter_add(const Lookup& lookup, int64_t skipped) {

@@ -1,61 +1,76 @@
 #include "src/array/kernels/losses.h"
 
-#include "src/array/backend.h"
+#include "src/cpu/faults.h"
 #include "src/cpu/runs.h"
+#include "src/cpu/threads.h"
 
 namespace tessera::cpu {
 namespace {
 
 using std::int64_t;
 
-// Calls `visit(row, position, element)` for each row whose target is here.
-template <class Visit>
-void for_each_target(const kernels::Rows& rows, const kernels::RowData& data,
+// Rows are taken so many at a time, to convert their values together.
+constexpr int64_t kBatch = 512;
+// A target's element is likely to miss the caches.
+constexpr int64_t kCostOfRow = 8;
+
+// Calls `visit(i, position, element)` for each of `count` rows from `first` whose target is here.
+template <class Word, class Visit>
+void for_each_target(int64_t first, int64_t count, kernels::Rows rows, kernels::RowData data,
                      const kernels::Targets& targets, const Visit& visit) {
-  const int64_t* indices = targets.indices.data<int64_t>();
-  for (int64_t outer = 0, row = 0; outer < rows.outer; ++outer) {
-    for (int64_t inner = 0; inner < rows.inner; ++inner, ++row) {
-      const int64_t target = indices[row];
-      if (target == targets.ignored) continue;
-      if (target < 0 || target >= targets.classes) {
-        Fault& fault = *backend(Device::cpu).fault();
-        if (fault.kind == Fault::none) fault = {Fault::index_out_of_range, target, targets.classes};
-        continue;
-      }
-      const int64_t position = target - targets.first_class;
-      if (position < 0 || position >= rows.length) continue;
-      const int64_t offset =
-          outer * data.outer_stride + position * data.stride + inner * data.inner_stride;
-      visit(row, position, data.data + offset * size_of(data.dtype));
+  const int64_t* indices = targets.indices.data<int64_t>() + first;
+  const int64_t ignored = targets.ignored, classes = targets.classes;
+  const int64_t first_class = targets.first_class;
+  int64_t inner = first % rows.inner;
+  Word* outer = reinterpret_cast<Word*>(data.data) + first / rows.inner * data.outer_stride;
+  for (int64_t i = 0; i < count; ++i, ++inner) {
+    if (inner == rows.inner) {
+      inner = 0;
+      outer += data.outer_stride;
+    }
+    const int64_t target = indices[i];
+    if (target == ignored) continue;
+    if (target < 0 || target >= classes) {
+      report_out_of_range(target, classes);
+    } else if (const int64_t position = target - first_class;
+               position >= 0 && position < rows.length) {
+      visit(i, position, outer[position * data.stride + inner * data.inner_stride]);
     }
   }
 }
 
-template <class T>
-void pick_as(const kernels::PickTargets& call) {
-  T* summary = call.summary.data<T>();
-  const T* weights = call.weight.data<T>();
-  const int64_t count = call.rows.count();
-  std::fill_n(summary, 3 * count, T{0});
-  for_each_target(call.rows, call.input, call.targets,
-                  [&](int64_t row, int64_t position, const std::byte* element) {
-                    summary[row] = *view_run(summary + row, element, call.input.dtype, 1, 1);
-                    summary[count + row] = weights ? weights[position] : 1;
-                    summary[2 * count + row] = 1;
-                  });
+// Calls `body(words, first, count)` for batches of rows, with room for an element of each.
+template <class Body>
+void for_each_batch(int64_t rows, DType dtype, const Body& body) {
+  const auto run = [&]<class Word>(Word) {
+    parallel_for(rows, grain_for(kCostOfRow), [&](int64_t begin, int64_t end) {
+      alignas(64) Word words[kBatch];
+      for (; begin < end; begin += kBatch) body(&words[0], begin, std::min(kBatch, end - begin));
+    });
+  };
+  dtype == f64 ? run(0.0) : dtype == f32 ? run(0.0F) : run(std::uint16_t{});
 }
 
 template <class T>
-void place_as(const kernels::PlaceTargets& call) {
-  const T* values = call.values.data<T>();
-  for_each_target(call.rows, call.output, call.targets,
-                  [&](int64_t row, int64_t /*position*/, std::byte* element) {
-                    if (call.output.dtype == dtype_of<T>()) {
-                      *reinterpret_cast<T*>(element) = values[row];
-                    } else {
-                      write_run(element, call.output.dtype, 1, values + row, 1);
-                    }
-                  });
+void pick_as(const kernels::PickTargets& call) {
+  const T* weights = call.weight.data<T>();
+  const int64_t rows = call.rows.count();
+  for_each_batch(rows, call.input.dtype,
+                 [&]<class Word>(Word* words, int64_t first, int64_t count) {
+                   T* picked = call.summary.data<T>() + first;
+                   T* picked_weights = picked + rows;
+                   T* is_counted = picked + 2 * rows;
+                   std::fill_n(words, count, 0);
+                   std::fill_n(picked_weights, count, 0);
+                   std::fill_n(is_counted, count, 0);
+                   for_each_target<Word>(first, count, call.rows, call.input, call.targets,
+                                         [&](int64_t i, int64_t position, Word element) {
+                                           words[i] = element;
+                                           picked_weights[i] = weights ? weights[position] : 1;
+                                           is_counted[i] = 1;
+                                         });
+                   read_run(picked, words, call.input.dtype, 1, count);
+                 });
 }
 
 void pick_targets(const kernels::PickTargets& call) {
@@ -63,7 +78,16 @@ void pick_targets(const kernels::PickTargets& call) {
 }
 
 void place_targets(const kernels::PlaceTargets& call) {
-  (call.values.dtype() == f64 ? place_as<double> : place_as<float>)(call);
+  const Array& values = call.values;
+  const DType dtype = call.output.dtype;
+  for_each_batch(call.rows.count(), dtype,
+                 [&]<class Word>(Word* words, int64_t first, int64_t count) {
+                   convert(words, dtype, values.data() + first * size_of(values.dtype()),
+                           values.dtype(), count);
+                   for_each_target<Word>(
+                       first, count, call.rows, call.output, call.targets,
+                       [&](int64_t i, int64_t /*position*/, Word& element) { element = words[i]; });
+                 });
 }
 
 const bool registered = kernels::pick_targets.implement(Device::cpu, pick_targets) &&
