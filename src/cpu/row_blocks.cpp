@@ -160,7 +160,8 @@ class RowWalk::Worker {
   // An odd number of vectors spreads the columns of a tile over all the sets of a cache.
   void choose_pitch(const Patch& lead) {
     pitch_ = block_.is_across ? whole_vectors(lead.extent.columns) : lead.extent.columns;
-    if (block_.is_across && !lead.is_run()) pitch_ |= kWidestVector;
+    const bool collides = pitch_ * size_ % kCollidingBytes == 0;
+    if (block_.is_across && (collides || !lead.is_run())) pitch_ |= kWidestVector;
   }
 
   int64_t strip_length(const Patch& lead) const {

@@ -64,10 +64,13 @@ Array orientations(const Array& vectors) {
 void svd_kernel(const Arguments& args, LocalCall& call) {
   const bool has_vectors = call.outputs().size() > 1;
   const bool wide = is_wide(call.spec("A"));
-  const TallQr tall(call, transposed_if(wide, as_batch(call.input("A"))),
-                    call.spec("A").rank() - (wide ? 1 : 2),
-                    has_vectors && args.flag("full_matrices"));
-  const Array square = tall.triangle();
+  const Array a = transposed_if(wide, as_batch(call.input("A")));
+  std::optional<TallQr> tall;
+  if (call.merges() || a.size(1) != a.size(2)) {
+    tall.emplace(call, a, call.spec("A").rank() - (wide ? 1 : 2),
+                 has_vectors && args.flag("full_matrices"));
+  }
+  const Array square = tall ? tall->triangle() : copy_by_columns(a);
   const Array values({square.size(0), square.size(1)}, square.dtype(), square.device());
   const auto vectors = [&] {
     return has_vectors ? by_columns(square.shape(), square.dtype(), square.device()) : Array();
@@ -85,7 +88,7 @@ void svd_kernel(const Arguments& args, LocalCall& call) {
   const Array right = as_batch(call.output(2)).transpose(1, 2);
   const Array& long_factor = wide ? right : left;
   copy(wide ? left : right, v);
-  tall.multiply(long_factor, extended(u, long_factor.size(2)));
+  tall ? tall->multiply(long_factor, extended(u, long_factor.size(2))) : copy(long_factor, u);
 }
 
 // R with a diagonal that is not negative, and the matrix of signs that makes it so.

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "src/array/kernels/elementwise.h"
+#include "src/array/elementwise.h"
 #include "src/dispatch/plan.h"
 #include "src/expr/derivative.h"
 #include "strategies/pointwise.h"
@@ -108,7 +108,17 @@ const Derivative& derivative_for(const Backward& node, const Formulas& formulas)
   return derivative_for(node.arguments(), node.plan(), needed, formulas);
 }
 
+// The array that the program only copies, if that would take its values through a wider type.
+const Array* copied_by(const expr::Program& program, const LocalCall& call) {
+  const expr::Node& load = program.nodes()[0];
+  const bool copies = program.nodes().size() == 1 && program.results().size() == 1 &&
+                      load.prim == expr::Prim::load && load.stored == call.output().dtype();
+  return copies && load.stored != load.type ? call.inputs()[load.slot] : nullptr;
+}
+
 void run_program(const expr::Program& program, const Arguments& args, const LocalCall& call) {
+  const Array* source = copied_by(program, call);
+  if (source && source->storage() != call.output().storage()) return copy(call.output(), *source);
   const kernels::Window window{call.output_spec().shape, call.output_box().start};
   kernels::map({program, call.outputs(), {call.inputs(), args.numbers(), &window}});
 }

@@ -39,7 +39,7 @@ Expr power(const Terms& in) {
     if (in.is("exponent", 0.5)) return sqrt(base);
     if (in.is("exponent", -0.5)) return 1 / sqrt(base);
     if (in.is("exponent", -1)) return 1 / base;
-    if (in.is("exponent", -2)) return 1 / (base * base);
+    if (in.is("exponent", -2)) return (1 / base) * (1 / base);
   }
   return pow(base, in["exponent"]);
 }
@@ -47,8 +47,12 @@ Expr power(const Terms& in) {
 // NaN passes from either side, and at a bound the gradient stays with the input.
 Expr clamped(const Terms& in) {
   Expr x = in["input"];
-  if (in.args.has("min")) x = where((x >= in["min"]) | isnan(x), x, in["min"]);
-  if (in.args.has("max")) x = where((x <= in["max"]) | isnan(x), x, in["max"]);
+  if (in.args.has("min")) {
+    x = in.is_for_gradient ? where((x >= in["min"]) | isnan(x), x, in["min"]) : max(x, in["min"]);
+  }
+  if (in.args.has("max")) {
+    x = in.is_for_gradient ? where((x <= in["max"]) | isnan(x), x, in["max"]) : min(x, in["max"]);
+  }
   return x;
 }
 
@@ -57,6 +61,17 @@ Expr interpolated(const Terms& in) {
   const Expr weight = in["weight"];
   const Expr span = in["end"] - in["input"];
   return where(abs(weight) < 0.5, in["input"] + weight * span, in["end"] - (1 - weight) * span);
+}
+
+Expr value_of(const Terms& in, std::string_view name) { return in[name]; }
+
+// Bools stay bytes here, where arithmetic would widen them to integers.
+Expr bits_of(const Terms& in, std::string_view name) {
+  return in.dtype() == boolean ? cast(in.raw(name), boolean) : in[name];
+}
+
+Expr truth_of(const Terms& in, std::string_view name) {
+  return in.dtype() == boolean ? bits_of(in, name) : in[name] != 0;
 }
 
 const Op& kAdd = implement_formula(
@@ -83,16 +98,17 @@ const Op& kMaskedFill = implement_formula(
 
 }  // namespace
 
-// Defines an op and its typed call from a formula in `a` and `b`.
-#define TESSERA_BINARY(name, formula)                                         \
+// Defines an op and its typed call from a formula in `a` and `b`, which `read(in, name)` gives.
+#define TESSERA_BINARY_OF(name, read, formula)                                \
   static const Op& name##_op = implement_formula(#name, [](const Terms& in) { \
-    const Expr a = in["input"];                                               \
-    const Expr b = in["other"];                                               \
+    const Expr a = read(in, "input");                                         \
+    const Expr b = read(in, "other");                                         \
     return formula;                                                           \
   });                                                                         \
   Tensor name(Operand input, Operand other, const OutOptions& options) {      \
     return name##_op(std::move(input), std::move(other), options.out);        \
   }
+#define TESSERA_BINARY(name, formula) TESSERA_BINARY_OF(name, value_of, formula)
 
 TESSERA_BINARY(mul, (a * b))
 TESSERA_BINARY(fmod, fmod(a, b))
@@ -106,12 +122,12 @@ TESSERA_BINARY(lt, a < b)
 TESSERA_BINARY(le, a <= b)
 TESSERA_BINARY(gt, a > b)
 TESSERA_BINARY(ge, a >= b)
-TESSERA_BINARY(logical_and, (a != 0) & (b != 0))
-TESSERA_BINARY(logical_or, (a != 0) | (b != 0))
-TESSERA_BINARY(logical_xor, (a != 0) ^ (b != 0))
-TESSERA_BINARY(bitwise_and, (a & b))
-TESSERA_BINARY(bitwise_or, a | b)
-TESSERA_BINARY(bitwise_xor, a ^ b)
+TESSERA_BINARY_OF(logical_and, truth_of, (a & b))
+TESSERA_BINARY_OF(logical_or, truth_of, a | b)
+TESSERA_BINARY_OF(logical_xor, truth_of, a ^ b)
+TESSERA_BINARY_OF(bitwise_and, bits_of, (a & b))
+TESSERA_BINARY_OF(bitwise_or, bits_of, a | b)
+TESSERA_BINARY_OF(bitwise_xor, bits_of, a ^ b)
 TESSERA_BINARY(bitwise_left_shift, a << b)
 TESSERA_BINARY(bitwise_right_shift, a >> b)
 

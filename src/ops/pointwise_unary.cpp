@@ -8,7 +8,8 @@ namespace {
 using expr::Expr;
 
 // NaN passes, and the gradient is 0 at the bounds.
-Expr limited(Expr x, Expr low, Expr high) {
+Expr limited(const Terms& in, Expr x, Expr low, Expr high) {
+  if (!in.is_for_gradient) return min(max(x, low), high);
   return where(x <= low, low, where(x >= high, high, x));
 }
 
@@ -16,7 +17,7 @@ Expr rounded(Expr (*rounding)(Expr), Expr x) { return is_floating(x.type()) ? ro
 
 Expr sign_of(Expr x) { return cast(x > 0, x.type()) - cast(x < 0, x.type()); }
 
-Expr hard_gate(Expr x) { return limited(x + 3, 0, 6) / 6; }
+Expr hard_gate(const Terms& in, Expr x) { return limited(in, x + 3, 0, 6); }
 
 const Op& kGelu = implement_formula("gelu", [](const Terms& in) {
   const bool is_exact = in.args.text("approximate") == "none";
@@ -27,8 +28,9 @@ const Op& kHardshrink = implement_formula("hardshrink", [](const Terms& in) {
   return where(abs(in["input"]) <= cast(in["lambd"], in.dtype()), 0, in["input"]);
 });
 
-const Op& kHardtanh = implement_formula(
-    "hardtanh", [](const Terms& in) { return limited(in["input"], in["min_val"], in["max_val"]); });
+const Op& kHardtanh = implement_formula("hardtanh", [](const Terms& in) {
+  return limited(in, in["input"], in["min_val"], in["max_val"]);
+});
 
 const Op& kLeakyRelu = implement_formula("leaky_relu", [](const Terms& in) {
   return where(in["input"] > 0, in["input"], in["input"] * in["negative_slope"]);
@@ -94,17 +96,18 @@ TESSERA_UNARY(erf, erf(x))
 TESSERA_UNARY(erfc, erfc(x))
 TESSERA_UNARY(lgamma, lgamma(x))
 TESSERA_UNARY(sigmoid, sigmoid(x))
-TESSERA_UNARY(relu, where(x <= 0, 0, x))
-TESSERA_UNARY(relu6, limited(x, 0, 6))
+TESSERA_UNARY(relu, in.is_for_gradient ? where(x <= 0, 0, x) : max(x, 0))
+TESSERA_UNARY(relu6, limited(in, x, 0, 6))
 TESSERA_UNARY(silu, sigmoid(x) * x)
 // As in PyTorch, the slope is the f32 nearest to 1/6 in every dtype.
-TESSERA_UNARY(hardsigmoid, in.is_for_gradient ? limited(x + 3, 0, 6) * (1.0F / 6) : hard_gate(x))
-TESSERA_UNARY(hardswish, hard_gate(x) * x)
+TESSERA_UNARY(hardsigmoid,
+              in.is_for_gradient ? hard_gate(in, x) * (1.0F / 6) : hard_gate(in, x) / 6)
+TESSERA_UNARY(hardswish, hard_gate(in, x) / 6 * x)
 TESSERA_UNARY(softsign, x / (abs(x) + 1))
 TESSERA_UNARY(tanhshrink, x - tanh(x))
 TESSERA_UNARY(isnan, isnan(x))
-TESSERA_UNARY(logical_not, !x)
-TESSERA_UNARY(bitwise_not, in.dtype() == boolean ? !x : x ^ -1)
+TESSERA_UNARY(logical_not, in.dtype() == boolean ? !in.raw("input") : !x)
+TESSERA_UNARY(bitwise_not, in.dtype() == boolean ? !in.raw("input") : x ^ -1)
 
 Tensor gelu(TensorArg input, const GeluOptions& options) {
   return kGelu(input, options.approximate, options.out);
