@@ -5,6 +5,7 @@
 #include "collectives/checks.h"
 #include "collectives/job.h"
 #include "collectives/log.h"
+#include "collectives/remark.h"
 #include "src/layout/hash.h"
 #include "strategies/cost.h"
 #include "strategies/topology.h"
@@ -55,6 +56,8 @@ void fill_in(Entry& entry, const Terms& terms) {
   }
   entry.lineage = terms.lineage;
   entry.caller = current_caller();
+  entry.remark.clear();
+  if (Remark::current() != nullptr) entry.remark = *Remark::current();
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ std::string to_string(const Entry& entry) {
   std::string what = entry.subject->words;
   if (entry.dtype) what += fmt::format(", {}{} from each rank", *entry.dtype, entry.shape);
   if (entry.others > 0) what += fmt::format(", and {} more tensors", entry.others);
+  if (!entry.remark.empty()) what += ", " + entry.remark;
   const Caller& caller = entry.caller;
   if (caller.op.empty()) return what;
   // Not `to_string(caller)`, which adds the scope that is open now.

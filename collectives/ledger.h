@@ -34,6 +34,7 @@ struct Entry {
   std::uint64_t pattern = 0;
   std::uint64_t lineage = 0;
   Caller caller;
+  std::string remark;
 };
 
 // `full_tensor at train.cpp:42 (f32[8]:S0 to R on mesh 2)`.

@@ -29,11 +29,12 @@ class NoGrad : GradMode {
 
 /// `Tensor::backward` for several outputs at once. `seeds` is empty or has one for each output.
 void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds = {},
-              CallSite site = CallSite::here());
+              const BackwardOptions& options = {}, CallSite site = CallSite::here());
 
 /// The gradients of `outputs` with respect to `inputs`, each in its input's layout, leaving every
 /// `grad()` as it is. An input that no output depends on gets an undefined tensor.
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                         const std::vector<Tensor>& seeds = {}, CallSite site = CallSite::here());
+                         const std::vector<Tensor>& seeds = {}, const BackwardOptions& options = {},
+                         CallSite site = CallSite::here());
 
 }  // namespace tessera

@@ -81,6 +81,7 @@ class Autocast : public Mode {
   explicit Autocast(DType dtype);
 
   Tensors on_op(Call& call) override;
+  std::shared_ptr<Mode> stand_in() const override { return std::make_shared<Autocast>(*this); }
 
  private:
   DType dtype_;

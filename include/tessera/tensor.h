@@ -15,6 +15,17 @@ namespace tessera {
 
 struct TensorImpl;
 
+/// Options of `backward` and `grad`.
+struct BackwardOptions {
+  /// Keeps what the forward pass saved, for another backward pass.
+  bool retain_graph = false;
+  /// Records the backward pass too, so that gradients can be differentiated. It retains the graph.
+  bool create_graph = false;
+  /// Gradients are reduced together once they fill this many bytes on a rank. 0 stands for 1 MiB on
+  /// CPUs and 16 MiB on GPUs.
+  std::int64_t bucket_bytes = 0;
+};
+
 /// A handle to one tensor, which may span many ranks. Copies of a handle share the tensor, and
 /// `const` applies to the handle alone. Without a mesh a tensor is plain.
 ///
@@ -95,8 +106,14 @@ class Tensor {
   Tensor requires_grad_(bool required = true) const;
   /// Adds the gradient of this tensor to the `grad()` of the parameters that it depends on, and
   /// frees what was saved for that. `seed` may be left out for a tensor of one element.
-  void backward(const Tensor& seed = {}, CallSite site = CallSite::here()) const;
+  void backward(const Tensor& seed = {}, const BackwardOptions& options = {},
+                CallSite site = CallSite::here()) const;
+  /// The same without a seed: `loss.backward({.retain_graph = true})`.
+  void backward(const BackwardOptions& options, CallSite site = CallSite::here()) const {
+    backward({}, options, site);
+  }
   /// A parameter's gradient, in the parameter's layout. Undefined until `backward` reaches it.
+  /// A collective if `AccumulateGradients` has left local sums.
   Tensor grad() const;
   /// Replaces a parameter's gradient. `{}` drops it.
   void set_grad(const Tensor& gradient) const;
@@ -109,6 +126,8 @@ class Tensor {
   }
   /// Whether no other handle to this tensor exists.
   bool is_only_handle() const { return impl_.use_count() == 1; }
+  /// A reference that does not keep the tensor alive.
+  std::weak_ptr<TensorImpl> weak_handle() const { return impl_; }
 
  private:
   struct Reader {

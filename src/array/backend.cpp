@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "src/array/kernel.h"
+#include "src/array/ordering.h"
 
 namespace tessera {
 namespace {
@@ -51,6 +52,7 @@ Backend& backend(Device device) {
 }
 
 void synchronize_devices() {
+  if (has_queues()) synchronize_queues();
   for (Registered& entry : backends) {
     if (entry.is_used) entry.backend->synchronize();
   }

@@ -4,8 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace tessera {
+
+class Queue;
 
 // What a kernel leaves behind when it meets bad data. It stays in bounds and carries on, so that
 // the ranks stay in step; the next read throws.
@@ -23,7 +26,7 @@ struct Fault {
   std::int64_t bound = 0;  // and the size that it should have been below.
 };
 
-// Memory and ordering on one kind of device. Work on a device runs in the order it was given.
+// Memory and ordering on one kind of device. Work on one queue runs in the order it was given.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -36,7 +39,11 @@ class Backend {
   // Both return once the host's side may be used again.
   virtual void upload(void* device_bytes, const void* host_bytes, std::size_t count) = 0;
   virtual void download(void* host_bytes, const void* device_bytes, std::size_t count) = 0;
+  // Waits for the default queue.
   virtual void synchronize() = 0;
+  // Where work goes unless a stream is current, and another one beside it.
+  virtual Queue& default_queue() = 0;
+  virtual std::unique_ptr<Queue> make_queue() = 0;
   // Kernels write it, and the host may read it after `synchronize`.
   virtual Fault* fault() = 0;
 };

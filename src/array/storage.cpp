@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "src/array/backend.h"
+#include "src/array/ordering.h"
+#include "src/array/queue.h"
 #include "src/layout/process.h"
 
 namespace tessera {
@@ -48,23 +50,35 @@ class SpinLock {
 };
 
 // Keeps freed blocks for reuse, newest first, so that a steady loop asks the system for nothing.
-// Work on a device runs in order, which makes it safe to hand a block on at once.
+// Work on the default queue runs in order, which makes it safe to hand its blocks on at once. A
+// block that another queue has used is held until that is done with it.
 class CachingAllocator {
  public:
   explicit CachingAllocator(Device device) : device_(device) {}
 
   std::byte* allocate(const SizeClass& size) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     Bin& bin = bins_[size.index];
     void* block = nullptr;
     if (!this_process.dry_run) {
-      if (bin.blocks.empty()) refill(bin, size.bytes);
+      if (bin.blocks.empty()) refill(bin, size.bytes, lock);
       block = bin.blocks.back();
       bin.blocks.pop_back();
     }
-    stats_.in_use += size.bytes;
-    stats_.peak = std::max(stats_.peak, stats_.in_use);
-    return static_cast<std::byte*>(block);
+    return count_in_use(block, size);
+  }
+
+  // A held block that `queue` may use without waiting, or null.
+  std::byte* allocate_held(const SizeClass& size, const Queue* queue) {
+    const std::lock_guard lock(mutex_);
+    void* block = take_held(bins_[size.index], queue);
+    return block != nullptr ? count_in_use(block, size) : nullptr;
+  }
+
+  void hold(std::byte* block, const SizeClass& size, std::vector<LastUse> uses) {
+    const std::lock_guard lock(mutex_);
+    stats_.in_use -= size.bytes;
+    bins_[size.index].held.push_back({block, std::move(uses)});
   }
 
   void release(std::byte* block, const SizeClass& size) {
@@ -84,22 +98,57 @@ class CachingAllocator {
   }
 
   void empty_cache() {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    await_held(lock);
     release_cached();
   }
 
  private:
+  struct Held {
+    void* block;
+    std::vector<LastUse> uses;
+  };
   struct Bin {
     std::vector<void*> blocks;
+    std::vector<Held> held;
     std::int64_t bytes = 0;
   };
 
-  void refill(Bin& bin, std::int64_t bytes) {
+  std::byte* count_in_use(void* block, const SizeClass& size) {
+    stats_.in_use += size.bytes;
+    stats_.peak = std::max(stats_.peak, stats_.in_use);
+    return static_cast<std::byte*>(block);
+  }
+
+  static void* take_held(Bin& bin, const Queue* queue) {
+    const auto is_over = [&](const LastUse& use) {
+      return use.queue == queue || use.event->has_passed();
+    };
+    const auto found = std::find_if(bin.held.begin(), bin.held.end(), [&](const Held& held) {
+      return std::all_of(held.uses.begin(), held.uses.end(), is_over);
+    });
+    if (found == bin.held.end()) return nullptr;
+    void* block = found->block;
+    bin.held.erase(found);
+    return block;
+  }
+
+  // Workers allocate too, so the lock is given up while it waits for them.
+  void await_held(std::unique_lock<SpinLock>& lock) {
+    if (!has_queues()) return;
+    lock.unlock();
+    synchronize_queues();
+    lock.lock();
+  }
+
+  void refill(Bin& bin, std::int64_t bytes, std::unique_lock<SpinLock>& lock) {
+    if (void* held = take_held(bin, nullptr)) return bin.blocks.push_back(held);
     // Ever-changing sizes would otherwise fill every bin.
     most_needed_ = std::max({most_needed_, stats_.peak, stats_.in_use + bytes});
     if (stats_.reserved + bytes > 2 * most_needed_ + kSlack) release_cached();
     void* block = backend(device_).allocate(bytes);
     if (block == nullptr) {
+      await_held(lock);
       release_cached();
       block = backend(device_).allocate(bytes);
     }
@@ -113,6 +162,7 @@ class CachingAllocator {
 
   void release_cached() {
     for (Bin& bin : bins_) {
+      while (void* held = take_held(bin, nullptr)) bin.blocks.push_back(held);
       for (void* block : bin.blocks) backend(device_).release(block, bin.bytes);
       stats_.reserved -= bin.bytes * std::ssize(bin.blocks);
       bin.blocks.clear();
@@ -133,12 +183,47 @@ CachingAllocator& allocator(Device device) {
   return *allocators[static_cast<int>(device)];
 }
 
+// Its owner may free it as soon as the tensor is gone.
+void return_borrowed(const std::vector<LastUse>& uses) {
+  for (const LastUse& use : uses) {
+    try {
+      use.event->await();
+    } catch (const std::exception&) {
+      // A kernel has failed, and no tensor is left to say so.
+    }
+  }
+}
+
 }  // namespace
 
 Storage::Storage(std::size_t bytes, Device device)
-    : data_(allocator(device).allocate(SizeClass(bytes))), bytes_(bytes), device_(device) {}
+    : data_(nullptr), bytes_(bytes), device_(device) {
+  const SizeClass size(bytes);
+  if (!has_queues() || !direct_queue(device)) [[likely]] {
+    data_ = allocator(device).allocate(size);
+    return;
+  }
+  const std::shared_ptr<Queue>& queue = direct_queue(device);
+  data_ = allocator(device).allocate_held(size, queue.get());
+  if (data_ != nullptr) {
+    begin_uses(*this, queue);
+  } else {
+    data_ = allocator(device).allocate(size);
+    order_write(*this, device, queue);
+  }
+}
 
 Storage::~Storage() {
+  if (has_queues()) [[unlikely]] {
+    if (std::vector<LastUse> uses = end_uses(*this, device_); !uses.empty()) {
+      if (is_borrowed_) {
+        return_borrowed(uses);
+      } else {
+        allocator(device_).hold(data_, SizeClass(bytes_), std::move(uses));
+      }
+      return;
+    }
+  }
   if (!is_borrowed_) allocator(device_).release(data_, SizeClass(bytes_));
 }
 

@@ -4,6 +4,7 @@
 #include <tessera/ops/views.h>
 
 #include "src/dispatch/broadcast.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/snapshot.h"
 
@@ -18,11 +19,14 @@ class FusedNode final : public Node {
         scalars_(scalars.begin(), scalars.end()),
         saved_(inputs.size()),
         awaited_(fusion_->differentiable) {
+    has_second_derivative = false;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       next.push_back(inputs[i].impl().edge);
       input_specs_.push_back(spec_of(inputs[i]));
+      if (!fusion_->is_saved[i]) continue;
+      saved_[i].remake = remake_for(inputs[i].impl());
       // Eager ops would have saved values in between, so a later write to an input is no mistake.
-      if (fusion_->is_saved[i]) saved_[i].emplace(inputs[i].impl());
+      if (!saved_[i].remake) saved_[i].snapshot.emplace(inputs[i].impl());
     }
     if (const auto& reduction = fusion_->forward->reduction) scalars_.push_back(reduction->divisor);
   }
@@ -34,10 +38,14 @@ class FusedNode final : public Node {
       parameters |= std::uint64_t{next[i].node && next[i].node->is_leaf} << i;
     Tensors leaving =
         run(fusion_->gradient({seeds_of(gradients), parameters}), gradients, input_specs_);
-    // Outputs that this pass did not reach may have a backward pass of their own.
-    awaited_ &= ~seeds_of(gradients);
-    if (awaited_ == 0) saved_.clear();
+    reached_ = seeds_of(gradients);
     return leaving;
+  }
+
+  // Outputs that this pass did not reach may have a backward pass of their own.
+  void release() override {
+    awaited_ &= ~reached_;
+    if (awaited_ == 0) saved_.clear();
   }
 
   Tensor gradient_of(int output, const Tensors& arrived) override {
@@ -47,6 +55,11 @@ class FusedNode final : public Node {
   }
 
  private:
+  struct Saved {
+    std::shared_ptr<const Remake> remake;
+    std::optional<Snapshot> snapshot;
+  };
+
   static std::uint64_t seeds_of(const Tensors& gradients) {
     std::uint64_t seeds = 0;
     for (std::size_t i = 0; i < gradients.size(); ++i)
@@ -56,9 +69,9 @@ class FusedNode final : public Node {
 
   Tensor source(std::size_t number, const Tensors& arrived) const {
     if (number < next.size()) {
-      require(!saved_.empty(),
-              "what it saved was freed by an earlier backward pass: run the forward pass again");
-      return saved_[number]->tensor();
+      require(!saved_.empty(), "{}", kFreedByEarlierPass);
+      const Saved& saved = saved_[number];
+      return saved.remake ? (*saved.remake)() : saved.snapshot->tensor();
     }
     const Tensor& seed = arrived[number - next.size()];
     const auto& reduction = fusion_->forward->reduction;
@@ -88,8 +101,9 @@ class FusedNode final : public Node {
   std::shared_ptr<const Fusion> fusion_;
   SmallVector<Scalar, 8> scalars_;
   SmallVector<Spec, 4> input_specs_;
-  std::vector<std::optional<Snapshot>> saved_;
+  std::vector<Saved> saved_;
   std::uint64_t awaited_;
+  std::uint64_t reached_ = 0;
 };
 
 }  // namespace

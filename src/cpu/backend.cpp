@@ -6,12 +6,20 @@
 #include <cstring>
 
 #include "src/cpu/isa.h"
+#include "src/cpu/worker.h"
 
 namespace tessera::cpu {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+// The CPU's default queue.
+class CallingThread final : public Queue {
+ public:
+  std::shared_ptr<Event> record() override { return nullptr; }
+  void wait_for(const std::shared_ptr<Event>& event) override { event->await(); }
+};
 
 class HostBackend final : public Backend {
  public:
@@ -37,9 +45,12 @@ class HostBackend final : public Backend {
     std::memcpy(to, from, count);
   }
   void synchronize() override {}
+  Queue& default_queue() override { return calling_thread_; }
+  std::unique_ptr<Queue> make_queue() override { return make_worker(); }
   Fault* fault() override { return &fault_; }
 
  private:
+  CallingThread calling_thread_;
   Fault fault_;
 };
 

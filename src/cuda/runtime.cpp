@@ -6,6 +6,8 @@
 #include <new>
 
 #include "src/array/backend.h"
+#include "src/array/ordering.h"
+#include "src/array/queue.h"
 #include "src/layout/process.h"
 
 namespace tessera::cuda {
@@ -71,6 +73,57 @@ const Gpu& gpu() {
   return started;
 }
 
+class GpuEvent final : public Event {
+ public:
+  explicit GpuEvent(cudaStream_t stream) {
+    gpu();
+    check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming), "making an event");
+    check(cudaEventRecord(handle, stream), "recording an event");
+  }
+  // Streams may still be waiting for it.
+  ~GpuEvent() override { cudaEventDestroy(handle); }
+  GpuEvent(const GpuEvent&) = delete;
+  GpuEvent& operator=(const GpuEvent&) = delete;
+
+  bool has_passed() override {
+    const cudaError_t status = cudaEventQuery(handle);
+    if (status != cudaErrorNotReady) check(status, "asking for an event");
+    return status == cudaSuccess;
+  }
+  void await() override { check(cudaEventSynchronize(handle), "waiting for the GPU"); }
+
+  cudaEvent_t handle = nullptr;
+};
+
+class GpuQueue : public Queue {
+ public:
+  explicit GpuQueue(cudaStream_t stream) : handle(stream) {}
+
+  std::shared_ptr<Event> record() override { return std::make_shared<GpuEvent>(handle); }
+  void wait_for(const std::shared_ptr<Event>& event) override {
+    check(cudaStreamWaitEvent(handle, static_cast<GpuEvent&>(*event).handle, 0),
+          "ordering streams");
+  }
+
+  cudaStream_t handle;
+};
+
+class SideQueue final : public GpuQueue {
+ public:
+  SideQueue() : GpuQueue(nullptr) {
+    gpu();
+    check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "making a stream");
+  }
+  ~SideQueue() override {
+    cudaStreamSynchronize(handle);
+    cudaStreamDestroy(handle);
+  }
+  SideQueue(const SideQueue&) = delete;
+  SideQueue& operator=(const SideQueue&) = delete;
+};
+
+void finish(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+
 class GpuBackend final : public Backend {
  public:
   int device_count() override { return visible_gpus(); }
@@ -97,15 +150,20 @@ class GpuBackend final : public Backend {
     check(cudaMemcpyAsync(to, from, count, cudaMemcpyHostToDevice, stream()), "copying to the GPU");
     cudaPointerAttributes source{};
     check(cudaPointerGetAttributes(&source, from), "copying to the GPU");
-    if (source.type != cudaMemoryTypeUnregistered) synchronize();
+    if (source.type != cudaMemoryTypeUnregistered) finish(stream());
   }
   void download(void* to, const void* from, std::size_t count) override {
     if (count == 0) return;
     check(cudaMemcpyAsync(to, from, count, cudaMemcpyDeviceToHost, stream()),
           "copying from the GPU");
-    synchronize();
+    finish(stream());
   }
-  void synchronize() override { check(cudaStreamSynchronize(stream()), "waiting for the GPU"); }
+  void synchronize() override { finish(gpu().stream); }
+  Queue& default_queue() override {
+    static auto& queue = *new GpuQueue(gpu().stream);
+    return queue;
+  }
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<SideQueue>(); }
   Fault* fault() override { return gpu().fault; }
 };
 
@@ -118,7 +176,11 @@ void check(cudaError_t status, std::string_view what) {
   if (status != cudaSuccess) fail("CUDA failed while {}: {}", what, cudaGetErrorString(status));
 }
 
-cudaStream_t stream() { return gpu().stream; }
+cudaStream_t stream() {
+  cudaStream_t usual = gpu().stream;
+  const Queue* current = current_queue(Device::cuda).get();
+  return current != nullptr ? static_cast<const GpuQueue*>(current)->handle : usual;
+}
 
 std::string bus_id() {
   char id[32] = {};

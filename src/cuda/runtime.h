@@ -11,7 +11,7 @@ namespace tessera::cuda {
 // Throws, naming `what` and CUDA's reason, unless `status` is success.
 void check(cudaError_t status, std::string_view what);
 
-// The one stream that orders all kernels and copies. The first call starts the GPU,
+// The stream of this thread's kernels and copies. The first call starts the GPU,
 // and each thread's first call makes it that thread's current one.
 cudaStream_t stream();
 

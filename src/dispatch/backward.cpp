@@ -1,7 +1,7 @@
 #include <tessera/extend/backward.h>
 
-#include "src/array/elementwise.h"
 #include "src/dispatch/broadcast.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/plan.h"
 #include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
@@ -63,18 +63,11 @@ void Backward::record(const Call& call, std::span<TensorImpl* const> inputs,
 
 void Backward::save(int position, const TensorImpl& given, const TensorImpl& used) {
   if (position >= std::ssize(saved_)) saved_.resize(position + 1);
-  saved_[position] = {bare_alias(used), given.local.storage(), given.version()};
+  saved_[position] = {given, used};
 }
 
 void Backward::rescue_from(const Storage& storage) {
-  for (Saved& entry : saved_) {
-    if (entry.watched.lock().get() != &storage) continue;
-    entry.watched.reset();
-    Array& local = entry.tensor.impl().local;
-    if (local.storage().get() != &storage) continue;
-    local = clone(local);
-    entry.tensor.impl().cache.reset();
-  }
+  for (SavedTensor& entry : saved_) entry.rescue_from(storage);
 }
 
 const Spec& Backward::spec(int operand) const { return plan_->given[operand]; }
@@ -94,21 +87,31 @@ Tensor Backward::saved(std::string_view name) const {
 }
 
 Tensor Backward::saved(int operand) const {
-  require(!has_run_,
-          "what it saved was freed by an earlier backward pass: run the forward pass again");
-  require(operand < std::ssize(saved_) && saved_[operand].tensor.defined(),
+  require(!is_released_, "{}", kFreedByEarlierPass);
+  require(operand < std::ssize(saved_) && saved_[operand].defined(),
           "it reads a tensor that the op does not save");
-  const Saved& entry = saved_[operand];
-  const std::shared_ptr<Storage> watched = entry.watched.lock();
-  if (watched && watched->version != entry.version) {
+  const SavedTensor& entry = saved_[operand];
+  if (entry.was_changed()) {
     const int result = operand - static_cast<int>(next.size());
     fail(
         "its '{}', {}, was changed in place after it was saved for the backward pass: write to a "
         "clone() instead",
         result < 0 ? args_.parameter_of(operand).name : args_.schema().returns[result].name,
-        *entry.tensor.impl().spec);
+        result < 0 ? *spec(operand) : *outputs[result]);
   }
-  return entry.tensor;
+  return this_thread_differentiated != nullptr ? with_its_history(operand, entry.values())
+                                               : entry.values();
+}
+
+Tensor Backward::with_its_history(int position, const Tensor& values) const {
+  const int result = position - static_cast<int>(next.size());
+  if (result < 0) return with_history(values, next[position]);
+  if (!is_floating(values.dtype())) return values;
+  if (result < std::ssize(outputs) - args_.schema().saved_count)
+    return with_history(values, {*this_thread_differentiated, result});
+  Tensor hidden = with_history(values, {});
+  refuse_derivative({&hidden, 1}, next, "its gradient is a fused kernel");
+  return hidden;
 }
 
 Tensor Backward::grad_or_zeros(int output) const {
@@ -127,9 +130,12 @@ Tensors Backward::apply(Tensors& gradients) {
   arrived_ = &gradients;
   leaving_ = &leaving;
   op_.implementation.gradient(args_, *this);
-  has_run_ = true;
-  saved_.clear();
   return leaving;
+}
+
+void Backward::release() {
+  is_released_ = true;
+  saved_.clear();
 }
 
 }  // namespace tessera

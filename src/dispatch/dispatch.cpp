@@ -5,6 +5,7 @@
 
 #include "collectives/observer.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/interception.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/plan.h"
@@ -23,7 +24,7 @@ const Array kNoArray;
 class Execution {
  public:
   explicit Execution(const Call& call) : call_(call), op_(call.op.implementation) {
-    for (const Tensor& operand : call.operands) inputs_.push_back(&current(operand));
+    for (const Tensor& operand : call.operands) inputs_.push_back(&up_to_date(operand));
     plan();
     if (plan_->moves_inputs && resolve_bases()) plan();
     inspect_inputs();
@@ -32,7 +33,8 @@ class Execution {
 
   // Whether the kernel may write to `out` itself, with no result in between.
   bool can_write_directly() const {
-    if (!op_.is_elementwise || is_recorded_ || call_.out.size() != plan_->chosen.outputs.size())
+    if (!op_.is_elementwise || is_recorded_ || is_refused_ ||
+        call_.out.size() != plan_->chosen.outputs.size())
       return false;
     for (std::size_t i = 0; i < call_.out.size(); ++i) {
       const TensorImpl& target = call_.out[i].impl();
@@ -64,6 +66,7 @@ class Execution {
       for (const Tensor& result : results) result.impl().is_rank_local = true;
     }
     if (is_recorded_) Backward::record(call_, inputs_, plan_, results);
+    if (is_refused_) refuse(results);
     for (int saved = call_.args.schema().saved_count; saved > 0; --saved) results.pop_back();
     return results;
   }
@@ -102,11 +105,22 @@ class Execution {
       if (plan_->is_like[i]) continue;
       is_recorded_ |= call_.operands[i].impl().edge.node != nullptr;
       is_rank_local_ |= input.is_rank_local;
+      if (this_thread_rerun != nullptr) this_thread_rerun->note_read(call_.operands[i].impl());
       if (plan_->mesh == nullptr) continue;
       lineage_ = mix(lineage_, input.spec->layout.has_mesh() ? input.lineage
                                                              : lineage_on(*plan_->mesh, input));
     }
-    is_recorded_ = is_recorded_ && op_.gradient && is_grad_enabled();
+    const bool has_history = is_recorded_ && is_grad_enabled();
+    is_recorded_ = has_history && op_.gradient;
+    is_refused_ = has_history && !op_.gradient && this_thread_differentiated != nullptr;
+  }
+
+  // Inside a gradient, an op without one of its own must not pass for a constant.
+  void refuse(const Tensors& results) const {
+    SmallVector<Edge, 3> sources;
+    for (const Tensor& operand : call_.operands) sources.push_back(operand.impl().edge);
+    refuse_derivative(results, sources,
+                      fmt::format("its gradient is the fused kernel `{}`", call_.op.name()));
   }
 
   void move_inputs() {
@@ -114,8 +128,9 @@ class Execution {
     const bool may_alias = op_.view == nullptr;
     SmallVector<Move, 4> moves;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      if (plan_->routes[i])
-        moves.push_back({*plan_->routes[i], *arrays_[i], lineage_, may_alias && !resolves(i)});
+      if (!plan_->routes[i]) continue;
+      before_reading(*arrays_[i]);
+      moves.push_back({*plan_->routes[i], *arrays_[i], lineage_, may_alias && !resolves(i)});
     }
     moved_ = move_all(moves);
     const Array* arrived = moved_.data();
@@ -151,6 +166,7 @@ class Execution {
   void run_kernel(const ArrayPointers& outputs) {
     if (!plan_->is_member) return;
     if (Observer* observer = Observer::current()) observer->on_kernel(plan_->chosen.flops);
+    if (has_queues() && run_on_worker(call_, plan_, arrays_, outputs, lineage_)) return;
     LocalCall local(call_.args, *plan_, arrays_, outputs, lineage_);
     op_.kernel(call_.args, local);
   }
@@ -163,6 +179,7 @@ class Execution {
   std::vector<Array> moved_;
   std::uint64_t lineage_ = 0;
   bool is_recorded_ = false;
+  bool is_refused_ = false;
   bool is_rank_local_ = false;
 };
 

@@ -101,7 +101,7 @@ std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
 }
 
 Tensor resolved_copy(const Tensor& tensor) {
-  TensorImpl& impl = current(tensor);
+  TensorImpl& impl = up_to_date(tensor);
   if (!impl.spec->layout.pending()) return {};
   Tensor& copy = impl.derived().resolved;
   const Tensor* parent = copy.defined() ? nullptr : pending_parent(impl);

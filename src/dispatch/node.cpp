@@ -2,7 +2,10 @@
 #include <tessera/extend/node.h>
 
 #include <atomic>
+#include <map>
 
+#include "src/array/ordering.h"
+#include "src/dispatch/leaf.h"
 #include "src/dispatch/recording.h"
 #include "src/dispatch/tensor_impl.h"
 
@@ -21,6 +24,13 @@ class Step final : public Node {
   std::function<Tensors(const Tensor&)> backward_;
 };
 
+std::uint64_t next_parameter_number(const Mesh& mesh) {
+  static std::mutex mutex;
+  static auto& counts = *new std::map<std::uint64_t, std::uint64_t>;
+  const std::lock_guard lock(mutex);
+  return ++counts[mesh.hash()];
+}
+
 }  // namespace
 
 bool is_grad_enabled() { return grad_is_enabled; }
@@ -30,7 +40,9 @@ GradMode::GradMode(bool enabled) : was_enabled_(std::exchange(grad_is_enabled, e
 GradMode::~GradMode() { grad_is_enabled = was_enabled_; }
 
 Node::Node()
-    : sequence(nodes_made.fetch_add(1, std::memory_order_relaxed)), caller(current_caller()) {}
+    : sequence(nodes_made.fetch_add(1, std::memory_order_relaxed)), caller(current_caller()) {
+  if (this_thread_queues != nullptr) queues = this_thread_queues->shared_from_this();
+}
 
 // One by one, so that a long history cannot overflow the stack.
 Node::~Node() {
@@ -45,8 +57,10 @@ Node::~Node() {
 }
 
 Leaf::Leaf(Spec spec) {
+  if (spec->layout.has_mesh()) number = next_parameter_number(spec->layout.mesh());
   outputs.push_back(std::move(spec));
   is_leaf = true;
+  queues.reset();
 }
 
 void record_step(const Tensor& output, const Tensors& inputs,

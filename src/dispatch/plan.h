@@ -30,6 +30,8 @@ struct Plan {
   bool moves_view = false;
   // The kernel's own, see `LocalCall::prepared`.
   mutable std::shared_ptr<const void> prepared;
+  // Whether that has been made while a CPU stream was current.
+  mutable bool has_run_beside_worker = false;
 };
 
 // The tensors that a call reads: its operands, or the resolved copies that stand in for them.

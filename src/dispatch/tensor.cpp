@@ -4,6 +4,7 @@
 #include "collectives/checks.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/leaf.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
@@ -11,14 +12,6 @@
 #include "src/layout/process.h"
 
 namespace tessera {
-namespace {
-
-Leaf* leaf_of(const TensorImpl& tensor) {
-  Node* node = tensor.edge.node.get();
-  return node != nullptr && node->is_leaf ? static_cast<Leaf*>(node) : nullptr;
-}
-
-}  // namespace
 
 Dims dense_strides(const Dims& strides, const Shape& shape) {
   if (strides.empty()) return {};
@@ -61,6 +54,7 @@ std::uint64_t content_hash(TensorImpl& tensor) {
   if (this_process.dry_run) return 0;
   std::optional<std::uint64_t>& hash = tensor.derived().content_hash;
   if (!hash) {
+    before_reading(tensor.local);
     const Array host = contiguous(to_device(tensor.local, Device::cpu));
     hash = hash_bytes({host.data<char>(), static_cast<std::size_t>(host.nbytes())});
   }
@@ -112,7 +106,7 @@ Tensor Tensor::detach() const {
     detached.impl().view = impl().view;
     return detached;
   }
-  const TensorImpl& self = current(*this);
+  const TensorImpl& self = up_to_date(*this);
   Tensor alias = bare_alias(self);
   // A copy must go on following its base, and refusing writes.
   if (copy_in_chain(self) != nullptr) {
@@ -124,7 +118,7 @@ Tensor Tensor::detach() const {
 
 bool Tensor::requires_grad() const {
   if (impl().promise.by != nullptr) return impl().promise.requires_grad;
-  if (!impl().wrapper) return current(*this).edge.node != nullptr;
+  if (!impl().wrapper) return up_to_date(*this).edge.node != nullptr;
   const std::vector<Tensor> inner = impl().wrapper->flatten();
   return std::any_of(inner.begin(), inner.end(),
                      [](const Tensor& each) { return each.requires_grad(); });
@@ -140,24 +134,6 @@ Tensor Tensor::requires_grad_(bool required) const {
           "requires_grad_: this tensor has a history; detach() gives one without");
   self.edge = {required ? std::make_shared<Leaf>(self.spec) : nullptr};
   return *this;
-}
-
-Tensor Tensor::grad() const {
-  const Leaf* leaf = leaf_of(impl());
-  return leaf != nullptr ? leaf->grad : Tensor();
-}
-
-void Tensor::set_grad(const Tensor& gradient) const {
-  Leaf* leaf = leaf_of(impl());
-  if (leaf == nullptr && !gradient.defined()) return;
-  require(leaf != nullptr,
-          "set_grad: this tensor is not a parameter; call requires_grad_() on it first");
-  if (gradient.defined()) {
-    const Spec expected = with_layout(*impl().spec, layout().resolved());
-    require(same_spec(gradient.impl().spec, expected), "set_grad: expected {} on {}, got {} on {}",
-            *expected, device(), *gradient.impl().spec, gradient.device());
-  }
-  leaf->grad = gradient.defined() ? gradient.detach() : Tensor();
 }
 
 }  // namespace tessera

@@ -47,6 +47,11 @@ struct TensorImpl {
     int value = 0;
     bool requires_grad = false;
   } promise;
+  // Gives its values again, without history. A gradient node keeps this in place of the memory,
+  // also for a view of it. It counts only while `version()` is `remake_version`, so any write voids
+  // it; set that too unless the memory has never been written to in place.
+  std::shared_ptr<const std::function<Tensor()>> remake;
+  std::uint64_t remake_version = 0;
   // It came from `to_local`, and differs between ranks.
   bool is_rank_local = false;
 

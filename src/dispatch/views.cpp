@@ -64,6 +64,7 @@ Tensors make_views(const Call& call, const Plan& plan, const Array& input, std::
                       {input, from.shape, plan.input_boxes[0], plan.output_boxes[index], index});
     }
     if (!local) {
+      before_reading(input);
       local.emplace(plan.output_boxes[index].shape, spec->held, spec->device);
       const Array* from_array = &input;
       const Array* to_array = &*local;

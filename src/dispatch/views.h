@@ -5,6 +5,7 @@
 
 #include "src/dispatch/plan.h"
 #include "src/dispatch/recording.h"
+#include "src/dispatch/streams.h"
 #include "src/dispatch/tensor_impl.h"
 
 // What keeps a view and its base in step.
@@ -57,7 +58,7 @@ void catch_up(TensorImpl& view);
 Tensor unwrapped(Tensor tensor);
 
 // The tensor, with the values and the history that writes to its base have given it since.
-inline TensorImpl& current(const Tensor& tensor) {
+inline TensorImpl& up_to_date(const Tensor& tensor) {
   TensorImpl& impl = tensor.impl();
   if (impl.promise.by != nullptr) [[unlikely]]
     impl.promise.by->run("a value was needed");
@@ -68,6 +69,13 @@ inline TensorImpl& current(const Tensor& tensor) {
       impl.view->version != impl.view->source->version) {
     catch_up(impl);
   }
+  return impl;
+}
+
+// The same, and ready for kernels that this thread calls, whichever stream has made its values.
+inline TensorImpl& current(const Tensor& tensor) {
+  TensorImpl& impl = up_to_date(tensor);
+  before_reading(impl.local);
   return impl;
 }
 

@@ -72,6 +72,7 @@ void refuse_write_to_copy(const TensorImpl& target) {
 void check_writable(const Tensor& target) {
   run_recorded("a tensor was written to");
   const TensorImpl& impl = current(target);
+  before_writing(impl.local);
   Snapshot::move_out_of(*impl.local.storage());
   refuse_write_to_copy(impl);
   for (int dim = 0; dim < impl.strides.rank(); ++dim) {
@@ -132,6 +133,7 @@ void write(const Tensor& target, const Tensor& value) {
   const Tensor placed =
       relayout(convert(keeps_parts ? value : resolve(value), spec.dtype), spec.layout);
   const Array& from = placed.impl().local;
+  before_writing(impl.local);
   copy(impl.local, from.storage() == impl.local.storage() ? clone(from) : from);
   note_write(target, placed.impl().lineage, placed.impl().is_rank_local);
 

@@ -17,4 +17,16 @@ class SuspendCaller {
   Caller suspended_;
 };
 
+// The same for this thread's `Scope`s.
+class SuspendScopes {
+ public:
+  SuspendScopes();
+  ~SuspendScopes();
+  SuspendScopes(const SuspendScopes&) = delete;
+  SuspendScopes& operator=(const SuspendScopes&) = delete;
+
+ private:
+  const Scope* suspended_;
+};
+
 }  // namespace tessera

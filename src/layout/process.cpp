@@ -33,6 +33,10 @@ SuspendCaller::SuspendCaller() : suspended_(std::exchange(caller, {})) {}
 
 SuspendCaller::~SuspendCaller() { caller = suspended_; }
 
+SuspendScopes::SuspendScopes() : suspended_(std::exchange(innermost_scope, nullptr)) {}
+
+SuspendScopes::~SuspendScopes() { innermost_scope = suspended_; }
+
 Scope::Scope(std::string name) : name_(std::move(name)), outer_(innermost_scope) {
   innermost_scope = this;
 }

@@ -4,6 +4,7 @@
 #include <tessera/ops/pointwise.h>
 
 #include "src/array/elementwise.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
 #include "src/ops/rows.h"
 #include "strategies/summaries.h"
@@ -118,6 +119,7 @@ const Op& kNormalizeChannels =
 
 // The running variance estimates that of the population, so it takes the unbiased one.
 void update_running(const Tensors& running, const Tensors& results, double count, double momentum) {
+  if (this_thread_rerun != nullptr && this_thread_rerun->is_repeat()) return;
   const NoGrad no_grad;
   const Tensors batch = {results[1], results[2] * (count / (count - 1))};
   const Layout layouts[] = {running[0].layout().resolved(), running[1].layout().resolved()};

@@ -6,6 +6,7 @@
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
 #include "src/ops/formula.h"
 
@@ -61,9 +62,12 @@ Tensor draw(const Op& op, Generator* given, const Tensor& first, const Args&... 
   Generator& generator = given != nullptr            ? *given
                          : first.layout().has_mesh() ? mesh_generator()
                                                      : plain_generator();
-  Tensor result = op(first, args..., static_cast<std::int64_t>(generator.seed),
-                     static_cast<std::int64_t>(generator.draws));
-  ++generator.draws;
+  // A call that is refused draws nothing.
+  Generator advanced = generator;
+  const Generator state = next_draw(advanced);
+  Tensor result = op(first, args..., static_cast<std::int64_t>(state.seed),
+                     static_cast<std::int64_t>(state.draws));
+  generator = advanced;
   return result;
 }
 

@@ -22,7 +22,7 @@ class Backward final : public Node {
   Tensor grad_or_zeros(int output) const;
 
   /// An argument or a result that the op `saves`; undefined for null. Throws if it has been written
-  /// to since.
+  /// to since. Under `create_graph` it has its history.
   Tensor saved(std::string_view name) const;
   Tensor saved(int operand) const;
   /// The shape, dtype and layout of any tensor argument; `like(spec)` passes them to another op.
@@ -48,24 +48,19 @@ class Backward final : public Node {
   void rescue_from(const Storage& storage);
 
   Tensors apply(Tensors& gradients) override;
+  void release() override;
 
  private:
-  struct Saved {
-    Tensor tensor;
-    /// The memory that the user can write to, which a resolved copy is not.
-    std::weak_ptr<Storage> watched;
-    std::uint64_t version = 0;
-  };
-
   void save(int position, const TensorImpl& given, const TensorImpl& used);
   int position_of(std::string_view name) const;
+  Tensor with_its_history(int position, const Tensor& values) const;
 
   const Op& op_;
   Arguments args_;
   std::shared_ptr<const Plan> plan_;
   /// Operands, then results.
-  SmallVector<Saved, 6> saved_;
-  bool has_run_ = false;
+  SmallVector<SavedTensor, 6> saved_;
+  bool is_released_ = false;
   Tensors* arrived_ = nullptr;
   Tensors* leaving_ = nullptr;
 };

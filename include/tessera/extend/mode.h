@@ -20,6 +20,26 @@ class Mode : public Listener {
   /// The schema holds whatever it does: its answer to a call with `out` is stored there, and its
   /// answer to a view must be a view of the argument.
   virtual Tensors on_op(Call& call) { return dispatch(call); }
+
+  /// A mode that does the same as this one. `recompute` uses it to run a function again after this
+  /// one has been destroyed, which without it is an error.
+  virtual std::shared_ptr<Mode> stand_in() const { return nullptr; }
+
+  /// Expires with this object.
+  std::weak_ptr<const void> lifetime() {
+    if (!life_.token) life_.token = std::make_shared<char>();
+    return life_.token;
+  }
+
+ private:
+  // A copy of a mode has a life of its own.
+  struct Life {
+    Life() = default;
+    Life(const Life& /*other*/) {}
+    Life& operator=(const Life& /*other*/) { return *this; }  // NOLINT(*-self-assignment)
+
+    std::shared_ptr<const void> token;
+  } life_;
 };
 
 /// The places below all users' modes, from the top down. Each holds at most one mode.

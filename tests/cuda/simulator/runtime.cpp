@@ -157,6 +157,20 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const bool is_done = simulator::end_transfers(event->stream, event->transfers, false);
+  return is_done ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  simulator::end_transfers(event->stream, event->transfers, true);
+  simulator::publish_mapped();
+  return cudaSuccess;
+}
+
+// Its events may still name it.
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t /*stream*/, cudaEvent_t event, unsigned /*flags*/) {
   simulator::end_transfers(event->stream, event->transfers, true);
   return cudaSuccess;

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tessera/autograd.h>
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "src/dispatch/history.h"
+#include "src/dispatch/recording.h"
+
+namespace tessera {
+
+// One backward pass. Nodes take their turns youngest first, which is an order that all ranks share.
+class Engine {
+ public:
+  struct Turn {
+    std::shared_ptr<Node> node;
+    Tensors gradients;
+  };
+
+  explicit Engine(const BackwardOptions& options);
+
+  // Where the gradient of a tensor goes.
+  static Edge edge_of(const Tensor& tensor);
+
+  // Comes before the seeds. Gradients then flow only where they lead to one of `targets`.
+  void restrict_to(const std::vector<Edge>& targets, std::span<const Tensor> outputs);
+  void seed(std::span<const Tensor> outputs, std::span<const Tensor> seeds);
+
+  bool is_done() const { return waiting_.empty(); }
+  // The next node that has all its terms, which the hooks of any but a parameter have seen.
+  Turn next();
+  // Hands the gradients on through a node.
+  void run(Turn& turn);
+
+ private:
+  // A node's turn comes at its own number, and a parameter's right after its oldest reader's.
+  using Place = std::pair<std::uint64_t, std::uint64_t>;
+
+  void seed(const Tensor& output, const Tensor& given);
+  bool is_wanted(const Edge& edge) const;
+  Tensors apply_recorded(Turn& turn);
+  void deliver(const Edge& edge, Tensor gradient);
+  void find_last_readers();
+  Place place_of(const Node& node) const;
+
+  BackwardOptions options_;
+  GradMode grad_mode_;
+  RecordingScope unrecorded_;
+  Replaced<const std::shared_ptr<Node>*> outside_any_node_;
+  std::map<Place, Turn, std::greater<>> waiting_;
+  Node* running_ = nullptr;
+  // Made only once some parameter gains by an early turn; until then their turns come late.
+  std::optional<std::unordered_map<const Node*, std::uint64_t>> last_readers_;
+  std::optional<std::unordered_set<const Node*>> wanted_;
+};
+
+}  // namespace tessera
