@@ -14,6 +14,9 @@ class Observer : public Listener {
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
 
+  // Before each kernel on a mesh, with the cost model's time for it.
+  virtual void on_work(double /*seconds*/) {}
+
   // The youngest, or null.
   static Observer* current() { return current_; }
 

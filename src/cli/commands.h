@@ -106,6 +106,20 @@ struct PlanOptions {
 // Turns this process into a dry run.
 std::string plan_op(const PlanOptions& options, Format format);
 
+struct AdviseOptions {
+  std::string config;
+  int ranks = 1;
+  Device device = Device::cpu;
+  std::string memory;  // Of each rank, with its unit. Empty for no limit.
+  std::optional<std::int64_t> batch;
+  std::optional<std::int64_t> length;
+  bool bf16 = false;
+  bool all_splits = false;
+};
+
+// Turns this process into a dry run.
+std::string advise(const AdviseOptions& options, Format format);
+
 struct DryRunOptions {
   std::vector<std::string> command;
   int ranks = 1;

@@ -50,6 +50,10 @@ constexpr const char* kDryRunExamples = R"(Examples:
   tessera dry-run --ranks 512 -- train_gpt --mesh dp=128,tp=4 --batch 512 --steps 1
   tessera dry-run --ranks 8 --rank 7 --json -- ./my_program)";
 
+constexpr const char* kAdviseExamples = R"(Examples:
+  tessera advise llama/config.json --ranks 1024 --memory 80GB --device cuda --bf16
+  tessera advise gpt2 --ranks 8 --batch 64 --context 512 --topology cluster.json --json)";
+
 constexpr const char* kVerifyExamples = R"(Examples:
   mpirun -n 4 tessera verify tests/cases/*.jsonl --mesh 2x2
   mpirun -n 2 tessera verify tests/cases/*.jsonl --only '^softmax/' --every-candidate)";
@@ -88,6 +92,7 @@ class CommandLine {
     add_show();
     add_plan();
     add_dry_run();
+    add_advise();
     add_job_commands();
     add_generate();
   }
@@ -159,6 +164,12 @@ class CommandLine {
     return command->add_option("--mesh", mesh_, meaning)->type_name("MESH");
   }
 
+  static void add_ranks(CLI::App* command, int& ranks) {
+    command->add_option("--ranks", ranks, "The size of the imagined job")
+        ->check(CLI::Range(1, kMaxRanks).description(""))
+        ->required();
+  }
+
   void add_destination(CLI::App* command) {
     add_mesh(command, "4, 2x4 or dp=2,tp=4, of any size")->required();
     CLI::Option* to = command->add_option("--to", tensor_.to, "Where a redistribution goes");
@@ -210,13 +221,35 @@ class CommandLine {
   void add_dry_run() {
     CLI::App* dry = add_command(
         "dry-run", "Run the program after `--` on shapes alone, as one rank", kDryRunExamples);
-    dry->add_option("--ranks", dry_run_.ranks, "The size of the imagined job")
-        ->check(CLI::Range(1, kMaxRanks).description(""))
-        ->required();
+    add_ranks(dry, dry_run_.ranks);
     dry->add_option("--rank", dry_run_.rank, "The rank to play; 0 by default");
     dry->add_flag("--all", dry_run_.all_lines, "List all lines, not only the costliest");
     add_machine(dry);
     add_format(dry);
+  }
+
+  void add_advise() {
+    CLI::App* advise = add_command("advise", "Rank the ways to split a transformer's training step",
+                                   kAdviseExamples);
+    advise->add_option("CONFIG", advise_.config, "The config.json of a GPT-2 or a Llama")
+        ->type_name("")
+        ->required();
+    add_ranks(advise, advise_.ranks);
+    advise
+        ->add_option("--memory", advise_.memory, "Of each rank, such as 80GB; no limit by default")
+        ->type_name("SIZE");
+    const CLI::Validator size = CLI::Range(1, 1 << 24).description("");
+    advise
+        ->add_option("--batch", advise_.batch, "Sequences in a step; one for each rank by default")
+        ->check(size);
+    advise
+        ->add_option("--context", advise_.length,
+                     "Their tokens; the model's, up to 4096, by default")
+        ->check(size);
+    advise->add_flag("--bf16", advise_.bf16, "Compute products in bf16");
+    advise->add_flag("--all", advise_.all_splits, "List all splits, not only the best");
+    add_machine(advise);
+    add_format(advise);
   }
 
   void add_job_commands() {
@@ -315,7 +348,7 @@ class CommandLine {
     std::optional<Device> device;
     if (!device_.empty()) device = parse_device(device_);
     verify_.device = bench_.device = probe_.device = device;
-    tensor_.device = plan_.device = dry_run_.device = device.value_or(Device::cpu);
+    tensor_.device = plan_.device = dry_run_.device = advise_.device = device.value_or(Device::cpu);
     verify_.mesh = bench_.mesh = tensor_.mesh = plan_.mesh = mesh_;
     verify_.only = bench_.only = filter_for(only_);
 
@@ -338,6 +371,7 @@ class CommandLine {
     load_topology_from_environment();
     if (command() == "ops") return describe_ops(plan_.op, format());
     if (command() == "show") return show(tensor_, format());
+    if (command() == "advise") return advise(advise_, format());
     if (command() == "dry-run") {
       dry_run_.command = after_dashes_;
       return dry_run(dry_run_, format());
@@ -364,6 +398,7 @@ class CommandLine {
   TensorOptions tensor_;
   PlanOptions plan_;
   DryRunOptions dry_run_;
+  AdviseOptions advise_;
   VerifyOptions verify_;
   BenchOptions bench_;
   ProbeOptions probe_;

@@ -165,7 +165,10 @@ class Execution {
 
   void run_kernel(const ArrayPointers& outputs) {
     if (!plan_->is_member) return;
-    if (Observer* observer = Observer::current()) observer->on_kernel(plan_->chosen.flops);
+    if (Observer* observer = Observer::current()) {
+      observer->on_kernel(plan_->chosen.flops);
+      observer->on_work(plan_->chosen.compute_seconds);
+    }
     if (has_queues() && run_on_worker(call_, plan_, arrays_, outputs, lineage_)) return;
     LocalCall local(call_.args, *plan_, arrays_, outputs, lineage_);
     op_.kernel(call_.args, local);
