@@ -1,4 +1,4 @@
-#include <tessera/autograd.h>
+#include <tessera/gradients.h>
 #include <tessera/ops/losses.h>
 #include <tessera/ops/views.h>
 
@@ -115,8 +115,11 @@ Tensor LanguageModel::features(const Tensor& tokens, Cache* cache) const {
       network.rotary ? (*network.rotary)(start, tokens.size(1)) : nn::Rotation();
   for (std::size_t layer = 0; layer < network.blocks.size(); ++layer) {
     const Scope scope(fmt::format("layer {}", layer));
-    // RECOMPUTE
-    x = network.blocks[layer](x, rotation, cache != nullptr ? &(*cache)[layer] : nullptr);
+    nn::KeyValueCache* seen = cache != nullptr ? &(*cache)[layer] : nullptr;
+    const auto block = [parts = parts_, layer, rotation, seen](const Tensor& input) {
+      return parts->network.blocks[layer](input, rotation, seen);
+    };
+    x = parts_->recomputes && is_grad_enabled() ? recompute(block, x) : block(x);
   }
   return x;
 }

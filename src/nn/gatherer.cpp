@@ -79,7 +79,7 @@ Tensor Gatherer::gathered(Slot slot) {
   if (!turn_ || std::get<1>(*turn_) != slot.layer) enter(slot.layer);
   Layer& layer = layers_[slot.layer];
   layer.finish();
-  return layer.copies[slot.member];
+  return bare_alias(layer.copies[slot.member].impl());
 }
 
 void Gatherer::enter(std::size_t layer) {

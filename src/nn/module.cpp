@@ -22,6 +22,14 @@ struct ModelState {
   ModelState(const Parallel& parallel, const ModuleOptions& options)
       : placer(parallel), options(options) {}
 
+  // For the backward pass, which needs the values that the forward pass saw.
+  Tensor gather_again(std::size_t index, std::uint64_t version) {
+    require(current(parameters.tensors()[index]).version() == version,
+            "parameter '{}' was changed in place between the forward and the backward pass",
+            parameters.names()[index]);
+    return gatherer.gathered(*uses[index].slot);
+  }
+
   Placer placer;
   ModuleOptions options;
   Parameters parameters;
@@ -61,14 +69,19 @@ Tensor Parameter::value() const {
   if (!use.slot && use.dtype == parameter.dtype()) return parameter;
 
   return on_behalf_of({"Parameter::value", CallSite::here()}, [&] {
-    const Tensor copy = use.slot ? bare_alias(model_->gatherer.gathered(*use.slot).impl())
-                                 : convert(parameter, use.dtype);
+    const Tensor copy =
+        use.slot ? model_->gatherer.gathered(*use.slot) : convert(parameter, use.dtype);
     // No recorded op knows of the copy yet, so none has to run first.
     const RecordingScope at_once(nullptr);
     // The gradient stays pending until it reaches the parameter, which reduces it in its own dtype.
     record_step(
         copy, {parameter}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
-    // REMAKE
+    if (use.is_dropped) {
+      copy.impl().remake = std::make_shared<std::function<Tensor()>>(
+          [model = model_, index = index_, version = current(parameter).version()] {
+            return model->gather_again(index, version);
+          });
+    }
     return copy;
   });
 }

@@ -1,4 +1,5 @@
 #include <fnmatch.h>
+#include <tessera/gradients.h>
 #include <tessera/nn/parameters.h>
 
 #include "src/layout/spelling.h"
@@ -13,7 +14,8 @@ bool matches(std::string_view pattern, std::string_view name) {
 
 Tensor Parameters::add(std::string name, const Tensor& value) {
   require(!positions_.contains(name), "there is a parameter named '{}' already", name);
-  append(std::move(name), value.requires_grad_());
+  name_parameter(value.requires_grad_(), name);
+  append(std::move(name), value);
   return value;
 }
 

@@ -14,13 +14,15 @@ constexpr std::int64_t kUsualLength = 4096;
 constexpr std::size_t kMostShown = 8;
 
 // A bare number is refused: nobody means 80 bytes.
-std::int64_t parse_bytes(std::string_view text) {
+std::int64_t parse_bytes(std::string text) {
+  std::transform(text.begin(), text.end(), text.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
   Scanner in("--memory", text);
   const double number = in.real();
   if (!(number > 0)) in.refuse("expected a positive size, such as 80GB");
   if (in.at_end()) in.refuse("expected a unit, as in 80GB or 64GiB");
   const std::size_t unit =
-      in.one_of("unit", {"kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB", "K", "M", "G", "T"});
+      in.one_of("unit", {"kb", "mb", "gb", "tb", "kib", "mib", "gib", "tib", "k", "m", "g", "t"});
   in.expect_end();
   return static_cast<std::int64_t>(
       std::min(0x1p62, number * std::pow(unit < 4 ? 1000 : 1024, unit % 4 + 1)));
