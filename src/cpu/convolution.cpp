@@ -31,6 +31,7 @@ constexpr int kNames[3][4] = {{DNNL_ARG_DST, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNN
 constexpr int64_t kLeastPixels = 512;
 constexpr int64_t kLeastPixelsInTerm = 2048;
 constexpr int64_t kLeastChannels = 64;
+constexpr int64_t kLeastWorkHalved = 1 << 22;  // Multiply-adds.
 constexpr int64_t kEnoughPieces = 8;
 constexpr std::size_t kMostPrimitives = 256;
 
@@ -180,16 +181,26 @@ Piece narrow_channels(Piece piece, int weight_dim, int64_t first, int64_t count)
   return piece;
 }
 
+// Pieces are as even as can be, and work that repays a second one is not left in one.
+int64_t images_in_piece(const Convolution& conv, bool cuts_channels) {
+  const int64_t batch = conv.input.size(0);
+  const int64_t pixels = conv.output.size(2) * conv.output.size(3);
+  const int64_t least =
+      conv.unknown == Unknown::weight
+          ? std::max(divide_up(kLeastPixelsInTerm, pixels), divide_up(batch, kEnoughPieces))
+          : divide_up(kLeastPixels, pixels);
+  const bool is_halved = !cuts_channels && batch * pixels * conv.weight.numel() >= kLeastWorkHalved;
+  return divide_up(batch, std::max<int64_t>(divide_up(batch, least), is_halved ? 2 : 1));
+}
+
 void convolve_in_pieces(const Convolution& conv, const Piece& whole, kernels::Epilogue* epilogue) {
   const bool sums_images = conv.unknown == Unknown::weight;
   const int64_t batch = conv.input.size(0);
   const int64_t pixels = conv.output.size(2) * conv.output.size(3);
-  const int64_t images =
-      sums_images ? std::max(divide_up(kLeastPixelsInTerm, pixels), divide_up(batch, kEnoughPieces))
-                  : divide_up(kLeastPixels, pixels);
-  const int64_t batches = divide_up(batch, images);
   const int weight_dim = weight_dim_to_cut(conv);
   const int64_t size = whole[kWeight].size(weight_dim);
+  const int64_t images = images_in_piece(conv, size > kLeastChannels);
+  const int64_t batches = divide_up(batch, images);
   const int64_t channels = kLeastChannels * divide_up(divide_up(size, kLeastChannels),
                                                       divide_up(kEnoughPieces, batches));
 

@@ -23,6 +23,8 @@ constexpr int64_t kTile = 1024;
 // The rows that are walked side by side, so that their part of the table stays in a cache.
 constexpr int64_t kStrip = 256;
 constexpr int64_t kSlicesAhead = 16;
+// Of one element, beside a copy's.
+constexpr int64_t kCostOfLookup = 4;
 constexpr int64_t kNone = -1;
 
 // Offsets or strides, in elements.
@@ -210,14 +212,16 @@ void gather_words(const Lookup& lookup, const Sheets& sheets) {
   };
 
   const int64_t rows = sheets.rows.count();
+  // Threads that share out rows keep to their own parts of the table.
   const bool splits_rows =
-      (sheets.is_walked_across() ? sheets.rows.count(1) : rows) > sheets.length;
-  parallel_for(splits_rows ? rows : sheets.length, grain_for(splits_rows ? sheets.length : rows),
-               [&](int64_t begin, int64_t end) {
-                 sheets.for_each_block(splits_rows ? begin : 0, splits_rows ? end : rows,
-                                       splits_rows ? 0 : begin, splits_rows ? sheets.length : end,
-                                       visit);
-               });
+      (sheets.is_walked_across() ? sheets.rows.count(1) : rows) > std::min(sheets.length, kShort);
+  const int64_t cost = sheets.has_long_slices() ? 1 : kCostOfLookup;
+  parallel_for(
+      splits_rows ? rows : sheets.length, grain_for(cost * (splits_rows ? sheets.length : rows)),
+      [&](int64_t begin, int64_t end) {
+        sheets.for_each_block(splits_rows ? begin : 0, splits_rows ? end : rows,
+                              splits_rows ? 0 : begin, splits_rows ? sheets.length : end, visit);
+      });
 }
 
 void gather_directly(const Lookup& lookup, const Sheets& sheets) {
@@ -264,14 +268,18 @@ template <class T>
 void add_slices(const Lookup& lookup, const Sheets& sheets, const Position& corner) {
   std::vector<int64_t> first(lookup.table.size(lookup.dim), kNone);
   std::vector<int64_t> next(sheets.length);
-  std::vector<int64_t> touched;
   for (int64_t i = sheets.length - 1; i >= 0; --i) {
-    const auto chain = [&](int64_t found) {
-      if (first[found] == kNone) touched.push_back(found);
-      next[i] = std::exchange(first[found], i);
-    };
+    const auto chain = [&](int64_t found) { next[i] = std::exchange(first[found], i); };
     sheets.locate(corner.moved(sheets.along, i).index, chain, [] {});
   }
+  // In order, so that a thread mostly meets the rows that it has just cleared or copied.
+  std::vector<int64_t> touched(std::min(std::ssize(first), sheets.length) + 1);
+  int64_t kept = 0;
+  for (int64_t found = 0; found < std::ssize(first); ++found) {
+    touched[kept] = found;
+    kept += first[found] != kNone ? 1 : 0;
+  }
+  touched.resize(kept);
 
   const DType dtype = lookup.table.dtype();
   const auto add = combiner_for(Reduce::sum, dtype_of<T>()).across;
@@ -317,7 +325,8 @@ void add_in_place(const Lookup& lookup, const Sheets& sheets) {
         [](const Sum* /*terms*/) {});
   };
   // Rows that share cache lines stay with one thread.
-  const int64_t grain = std::max(grain_for(sheets.length), sheets.lies_across() ? kShort : 1);
+  const int64_t grain =
+      std::max(grain_for(kCostOfLookup * sheets.length), sheets.lies_across() ? kShort : 1);
   parallel_for(sheets.rows.count(), grain, [&](int64_t begin, int64_t end) {
     sheets.for_each_block(begin, end, 0, sheets.length, visit);
   });
