@@ -1,10 +1,9 @@
 #include "src/array/backend.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
+#include "src/cpu/huge_pages.h"
 #include "src/cpu/isa.h"
 #include "src/cpu/worker.h"
 
@@ -12,7 +11,7 @@ namespace tessera::cpu {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kLargeBlock = std::size_t{128} << 10;
 
 // The CPU's default queue.
 class CallingThread final : public Queue {
@@ -28,15 +27,14 @@ class HostBackend final : public Backend {
     return 1;
   }
 
-  // Faulting in small pages costs as much as the arithmetic on them, so ask for huge ones.
   void* allocate(std::size_t bytes) override {
+    if (bytes >= kLargeBlock) return huge_pages_.allocate(bytes);
     void* block = nullptr;
-    const bool is_large = bytes >= kHugePage;
-    if (posix_memalign(&block, is_large ? kHugePage : kCacheLine, bytes) != 0) return nullptr;
-    if (is_large) madvise(block, bytes, MADV_HUGEPAGE);
-    return block;
+    return posix_memalign(&block, kCacheLine, bytes) == 0 ? block : nullptr;
   }
-  void release(void* block, std::size_t /*bytes*/) override { std::free(block); }
+  void release(void* block, std::size_t bytes) override {
+    bytes >= kLargeBlock ? huge_pages_.release(block, bytes) : std::free(block);
+  }
 
   void upload(void* to, const void* from, std::size_t count) override {
     std::memcpy(to, from, count);
@@ -52,6 +50,7 @@ class HostBackend final : public Backend {
  private:
   CallingThread calling_thread_;
   Fault fault_;
+  HugePages huge_pages_;
 };
 
 // Never destroyed: tensors in static variables may outlive it.

@@ -75,7 +75,7 @@ class Folding {
 
   int64_t elements_in_tile() const {
     const TileProgram& program = binding_.program;
-    const int64_t least = tile_elements(program, walk_);
+    const int64_t least = kTileElements;
     if (program.cost > 0 || walk_.stride(0, 0) != 1) return least;
     const int64_t most = is_reduced(0) ? kMostValuesInPlace : kMostTotals;
     const bool rows_adjoin = walk_.stride(0, 1) == walk_.size(0);
@@ -93,7 +93,7 @@ class Folding {
   void fold_chunks(int operand, const Array& to, double divisor) const {
     const Block first = first_tile(walk_, operand, to);
     const auto fold_range = [&](int64_t begin, int64_t end) {
-      Interpreter interpreter(binding_, walk_, largest_, 2);
+      Interpreter interpreter(binding_, walk_, largest_, {}, 2);
       TileCursor tile(walk_, largest_);
       // Items follow the order of memory.
       const bool is_along = is_reduced(0);
@@ -107,7 +107,7 @@ class Folding {
         block.data += chunk * to.numel() / chunks_ * size_of(type_);
         const Extent extent = fold_chunk(interpreter, tile, chunk);
         std::byte* totals = interpreter.spare(0);
-        if (divisor != 1) divide(totals, divisor, extent.count());
+        if (divisor != 1) divide(totals, divisor, extent.count(), interpreter.spare(1));
         write_totals(block, totals, extent, interpreter.spare(1));
         tile.advance(~reduced_);
       }
@@ -126,12 +126,12 @@ class Folding {
     if (is_along) kept = {merges_rows ? 1 : kept.rows, 1};
     combiner_.clear(totals, kept.count());
 
-    const DType type = binding_.program.results[0].type;
+    const DType type = binding_.program.results[0].dtype;
     for (int64_t left = std::min(kTilesInChunk, tiles_in_block_ - chunk * kTilesInChunk); left > 0;
          --left, tile.advance(reduced_)) {
       const Extent extent = tile.extent();
-      interpreter.run(tile, extent, nullptr);
-      const std::byte* values = interpreter.result(0, extent.count());
+      interpreter.run(tile, extent);
+      const std::byte* values = interpreter.result(0);
       if (type != type_ && !squares_) {
         convert(interpreter.spare(1), type_, values, type, extent.count());
         values = interpreter.spare(1);
@@ -150,11 +150,12 @@ class Folding {
     return kept;
   }
 
-  void divide(std::byte* totals, double divisor, int64_t count) const {
+  void divide(std::byte* totals, double divisor, int64_t count, std::byte* spare) const {
     if (!is_floating(type_)) return;
-    alignas(64) std::byte divisors[kStepWidth * sizeof(double)];
-    read_run(divisors, type_, &divisor, f64, 0, kStepWidth);
-    step_for(expr::Prim::div, type_)(totals, {totals, 1}, {divisors, 0}, {totals, 1}, count);
+    alignas(double) std::byte typed[sizeof(double)];
+    convert(typed, type_, &divisor, f64, 1);
+    copy_run(spare, 1, typed, 0, size_of(type_), padded(count));
+    step_for(expr::Prim::div, type_).loop(totals, totals, spare, spare, count);
   }
 
   void write_totals(const Block& to, const std::byte* totals, Extent extent, void* spare) const {

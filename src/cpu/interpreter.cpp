@@ -1,10 +1,7 @@
 #include "src/cpu/interpreter.h"
 
-#include <limits>
-#include <utility>
+#include <cstring>
 #include <vector>
-
-#include "src/cpu/runs.h"
 
 namespace tessera::cpu {
 namespace {
@@ -12,8 +9,10 @@ namespace {
 using Kind = Instruction::Kind;
 
 constexpr std::int64_t kCacheLine = 64;
-constexpr std::int64_t kTilesAhead = 4;
-constexpr int kToSecondLevel = 2;
+// A strip that goes through memory is longer, to share out the cost of each call.
+constexpr std::int64_t kLoopElements = 256;
+// A build without optimisation makes calls of the jumps, and each takes room on the stack.
+constexpr int kMostJumps = 64;
 
 constexpr std::int64_t in_whole_lines(std::int64_t bytes) {
   return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -32,20 +31,20 @@ std::byte* workspace(std::int64_t bytes) {
 }
 
 template <class T>
-void fill_uniform(std::byte* out, T value) {
-  std::fill_n(reinterpret_cast<T*>(out), kStepWidth, value);
+void fill_with(std::byte* out, T value, std::int64_t count) {
+  copy_run(out, 1, &value, 0, sizeof(T), count);
 }
 
-void fill_uniform(std::byte* out, DType type, const Scalar& value) {
+void fill_with(std::byte* out, DType type, const Scalar& value, std::int64_t count) {
   switch (type) {
     case f32:
-      return fill_uniform(out, value.as<float>());
+      return fill_with(out, value.as<float>(), count);
     case f64:
-      return fill_uniform(out, value.as<double>());
+      return fill_with(out, value.as<double>(), count);
     case i64:
-      return fill_uniform(out, value.as<std::int64_t>());
+      return fill_with(out, value.as<std::int64_t>(), count);
     default:
-      return fill_uniform(out, value.as<bool>());
+      return fill_with(out, value.as<bool>(), count);
   }
 }
 
@@ -61,154 +60,223 @@ Binding::Binding(const TileProgram& program, const kernels::Feed& feed, const Sh
 }
 
 Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent largest,
-                         int spare_count)
+                         std::span<const Destination> destinations, int spare_count)
     : binding_(binding),
       program_(binding.program),
-      capacity_(padded(largest.count())),
-      prefetches_(program_.cost > 0 && outgrows_caches(walk)) {
-  const std::int64_t sources = std::ssize(program_.sources);
-  const std::int64_t tables = in_whole_lines(program_.node_count * sizeof(Values) +
-                                             sources * (sizeof(Input) + sizeof(Wish)));
-  const std::int64_t uniforms = in_whole_lines(program_.prologue_room * kStepWidth);
-  const std::int64_t tiles = in_whole_lines(program_.body_room * capacity_);
-  std::byte* start = workspace(tables + uniforms + tiles + (spare_count + 1) * capacity_ * 8);
-  values_ = reinterpret_cast<Values*>(start);
-  inputs_ = reinterpret_cast<Input*>(values_ + program_.node_count);
-  wishes_ = reinterpret_cast<Wish*>(inputs_ + sources);
-  room_ = start + tables + uniforms;
-  own_spare_ = room_ + tiles;
+      destinations_(destinations),
+      strips_(strips()),
+      uses_registers_(program_.suits_registers && largest.count() >= strips_.length),
+      capacity_(in_whole_lines(largest.count())),
+      strip_capacity_(uses_registers_ ? in_whole_lines(strips_.length) : kLoopElements),
+      uniform_count_(std::min(padded(largest.count()), strip_capacity_)) {
+  const std::size_t count = program_.instructions.size();
+  const std::int64_t tables = in_whole_lines(
+      count * sizeof(Place) + program_.sources.size() * sizeof(Input) +
+      program_.results.size() * sizeof(Output) + (2 * count + 1) * sizeof(Order));
+  const std::int64_t strip_bytes = program_.strip_room * strip_capacity_;
+  const std::int64_t tile_bytes = program_.tile_room * capacity_;
+  std::byte* start = workspace(tables + strip_bytes + tile_bytes + spare_count * capacity_ * 8);
+  places_ = reinterpret_cast<Place*>(start);
+  inputs_ = reinterpret_cast<Input*>(places_ + count);
+  outputs_ = reinterpret_cast<Output*>(inputs_ + program_.sources.size());
+  strip_orders_ = reinterpret_cast<Order*>(outputs_ + program_.results.size());
+  tile_orders_ = strip_orders_ + count + 1;
+  strip_room_ = start + tables;
+  tile_room_ = strip_room_ + strip_bytes;
+  spares_ = tile_room_ + tile_bytes;
 
-  for (int i = 0; i < sources; ++i) {
-    if (!program_.sources[i].is_load) continue;
-    const Array& array = *binding.feed.arrays[program_.sources[i].slot];
-    inputs_[i] = {first_tile(walk, binding.first_operand + i, array),
-                  array.storage()->data() + array.storage()->bytes(), nullptr, 0, 0};
-    bytes_wished_per_step_ += capacity_ * size_of(array.dtype());
-  }
-  if (prefetches_)
-    bytes_wished_per_step_ /= std::max<std::int64_t>(1, std::ssize(program_.body) - sources);
-  run_prologue(start + tables);
-}
-
-void Interpreter::run_prologue(std::byte* room) {
-  for (const Instruction& instruction : program_.prologue) {
-    std::byte* out = room + instruction.room * kStepWidth;
-    if (instruction.kind == Kind::scalar) {
-      fill_uniform(out, instruction.type, binding_.feed.scalars[instruction.slot]);
-    } else if (instruction.kind == Kind::constant) {
-      fill_uniform(out, instruction.type, instruction.value);
+  Place* place = places_;
+  for (const Instruction& instruction : program_.instructions) {
+    if (instruction.kind == Kind::step) {
+      bind_step(instruction, *place);
+    } else if (instruction.kind == Kind::store) {
+      bind_store(instruction, *place);
+    } else if (instruction.kind == Kind::load || instruction.kind == Kind::index) {
+      bind_source(instruction, *place, walk, largest);
     } else {
-      compute(instruction, out, kStepWidth);
+      *place = {{strip_room_ + instruction.own_room * strip_capacity_, 0}, Rate::never, nullptr};
+      const bool is_fed = instruction.kind == Kind::scalar;
+      fill_with(place->data, instruction.dtype,
+                is_fed ? binding.feed.scalars[instruction.slot] : instruction.value,
+                uniform_count_);
     }
-    values_[instruction.node] = {out, 0};
+    ++place;
   }
+  strip_orders_[strip_order_count_].link = strips_.end_link;
 }
 
-inline void Interpreter::compute(const Instruction& instruction, std::byte* out,
-                                 std::int64_t count) {
-  const auto [a, b, c] = instruction.args;
-  if (instruction.kind == Kind::step) {
-    instruction.step(out, values_[a], values_[b], values_[c], count);
-  } else if (instruction.stored == instruction.type) {
-    convert(out, instruction.type, values_[a].data, instruction.from, count);
-  } else {
-    convert(own_spare_, instruction.stored, values_[a].data, instruction.from, count);
-    convert(out, instruction.type, own_spare_, instruction.stored, count);
-  }
-}
-
-inline void Interpreter::load(const Instruction& instruction, const TileCursor& tile, Extent extent,
-                              std::byte* out) {
+inline void Interpreter::bind_source(const Instruction& instruction, Place& place,
+                                     const Iteration& walk, Extent largest) {
+  const int operand = binding_.first_operand + instruction.slot;
   Input& input = inputs_[instruction.slot];
-  const Block block = tile.block(binding_.first_operand + instruction.slot, input.first);
-  const std::byte* previous = std::exchange(input.recent_data, block.data);
-  if (block.data == previous && extent.rows == input.recent_rows &&
-      extent.count() == input.recent_count) {
+  input.place = &place;
+  input.room = tile_room_ + instruction.own_room * capacity_;
+  const bool is_uniform =
+      walk.stride(operand, 0) == 0 && (largest.rows == 1 || walk.stride(operand, 1) == 0);
+  place = {{input.room, is_uniform ? 0 : size_of(instruction.dtype)},
+           is_uniform ? Rate::by_tile : Rate::by_strip,
+           nullptr};
+  if (instruction.kind == Kind::index) return;
+  const Array& array = *binding_.feed.arrays[program_.sources[instruction.slot].slot];
+  input.first = first_tile(walk, operand, array);
+  input.storage_end = array.storage()->data() + array.storage()->bytes();
+  input.recent_data = nullptr;
+}
+
+inline Order Interpreter::order_for(const Instruction& instruction, const Place& place) const {
+  const auto [a, b, c] = instruction.args;
+  return {.link = strips_.loop_link,
+          .out = &place,
+          .args = {places_ + a, places_ + b, places_ + c},
+          .loads = true,
+          .keeps = false,
+          .streams = false,
+          .to = instruction.dtype,
+          .from = program_.instructions[a].dtype,
+          .loop = instruction.step.loop};
+}
+
+inline void Interpreter::bind_step(const Instruction& instruction, Place& place) {
+  const auto [a, b, c] = instruction.args;
+  const Rate rate = std::max({places_[a].rate, places_[b].rate, places_[c].rate});
+  const std::int64_t room = rate == Rate::by_strip ? instruction.shared_room : instruction.own_room;
+  place = {{strip_room_ + room * strip_capacity_, 0}, rate, nullptr};
+  if (rate == Rate::by_strip) {
+    add_strip_order(instruction, instruction.step, place, false);
+  } else if (rate == Rate::by_tile) {
+    tile_orders_[tile_order_count_++] = order_for(instruction, place);
+  } else {
+    order_for(instruction, place).run_loop(0, uniform_count_);
+  }
+}
+
+inline void Interpreter::bind_store(const Instruction& instruction, Place& place) {
+  const int result = instruction.result;
+  std::byte* room = tile_room_ + instruction.own_room * capacity_;
+  const Values whole_tile = {room, size_of(instruction.dtype)};
+  Place& from = places_[instruction.args[0]];
+  const Instruction& maker = program_.instructions[instruction.args[0]];
+  if (from.rate == Rate::by_strip && maker.result == result && !streams(result)) {
+    static_cast<Values&>(from) = whole_tile;
+    from.maker->keeps = true;
+    outputs_[result] = {&from, room};
+  } else if (from.pace != 0 && destinations_.empty()) {
+    outputs_[result] = {&from, room};
+  } else {
+    place = {whole_tile, Rate::by_strip, nullptr};
+    add_strip_order(instruction, store_step(instruction.dtype, streams(result)), place,
+                    streams(result));
+    outputs_[result] = {&place, room};
+  }
+}
+
+// Values are written to memory only if some order reads them there.
+inline void Interpreter::add_strip_order(const Instruction& instruction, const Step& step,
+                                         Place& place, bool streams) {
+  Order& order = strip_orders_[strip_order_count_++] = order_for(instruction, place);
+  order.streams = streams;
+  place.maker = &order;
+  if (!uses_registers_) return;
+
+  int in_registers = -1;
+  for (int i = 0; i < instruction.arity && order.loads && jumps_ < kMostJumps; ++i) {
+    if (step.links[i] == nullptr) continue;
+    order.loads = order.args[i] != held_;
+    if (in_registers < 0 || !order.loads) in_registers = i;
+  }
+  for (int i = 0; i < instruction.arity; ++i) {
+    Order* maker = places_[instruction.args[i]].maker;
+    if (maker != nullptr && (i != in_registers || order.loads)) maker->keeps = true;
+  }
+  if (in_registers < 0) {
+    held_ = nullptr;
+    jumps_ = 0;
     return;
   }
-  input.recent_rows = extent.rows;
-  input.recent_count = extent.count();
+  order.link = step.links[in_registers];
+  const bool replaces = instruction.kind == Kind::step && instruction.dtype == f32;
+  held_ = replaces ? &place : places_ + instruction.args[in_registers];
+  ++jumps_;
+}
 
-  const bool is_dense = block.is_dense(extent);
-  const std::int64_t bytes = padded(extent.count()) * size_of(block.dtype);
-  if (prefetches_ && is_dense && previous != nullptr) {
-    // Later tiles are most likely as far apart as this one and the last.
-    const std::byte* next = block.data + (block.data - previous) * kTilesAhead;
-    wishes_[wish_count_++] = {next, next + bytes};
+inline void Interpreter::load(Input& input, int operand, const TileCursor& tile,
+                              Extent extent) const {
+  const Block block = tile.block(operand, input.first);
+  Place& place = *input.place;
+  if (block.is_dense(extent) && block.data + padded(extent.count()) * place.pace <= input.storage_end) {
+    place.data = block.data;
+    return;
   }
-
-  Values& values = values_[instruction.node];
-  if (is_dense && block.dtype == instruction.type && !instruction.copies &&
-      block.data + bytes <= input.storage_end) {
-    values = {block.data, 1};
-  } else if (block.column_stride == 0 && block.is_one_run(extent)) {
-    read_run(out, instruction.type, block.data, block.dtype, 0, kStepWidth);
-    values = {out, 0};
+  place.data = input.room;
+  if (block.data == input.recent_data && extent == input.recent_extent) return;
+  input.recent_data = block.data;
+  input.recent_extent = extent;
+  if (place.rate == Rate::by_tile) {
+    copy_run(input.room, 1, block.data, 0, size_of(block.dtype), uniform_count_);
   } else {
-    read_block(out, instruction.type, block, extent, own_spare_);
-    values = {out, 1};
+    read_block(input.room, block.dtype, block, extent, nullptr);
   }
 }
 
-// A few lines after each step keep memory busy all the time. All at once, they would stall.
-inline void Interpreter::prefetch(std::int64_t bytes) {
-  while (wish_count_ > 0 && bytes > 0) {
-    Wish& wish = wishes_[wish_count_ - 1];
-    const std::byte* line = wish.next;
-    const std::byte* stop = line + std::min(bytes, wish.end - line);
-    for (; line < stop; line += kCacheLine) __builtin_prefetch(line, 0, kToSecondLevel);
-    bytes -= line - wish.next;
-    wish.next = line;
-    if (line >= wish.end) --wish_count_;
-  }
-}
-
-void Interpreter::index(const Instruction& instruction, const TileCursor& tile, Extent extent,
-                        std::byte* out) {
-  const int operand = binding_.first_operand + instruction.slot;
-  const std::int64_t first = binding_.first_indices[instruction.slot] + tile.offset(operand);
+void Interpreter::index(int source, const TileCursor& tile, Extent extent) const {
+  const int operand = binding_.first_operand + source;
+  const std::int64_t first = binding_.first_indices[source] + tile.offset(operand);
   const std::int64_t row_stride = tile.walk().stride(operand, 1);
   const std::int64_t column_stride = tile.walk().stride(operand, 0);
-  if (column_stride == 0 && (extent.rows == 1 || row_stride == 0)) {
-    fill_uniform(out, first);
-    values_[instruction.node] = {out, 0};
-    return;
-  }
-  auto* next = reinterpret_cast<std::int64_t*>(out);
+  const Input& input = inputs_[source];
+  if (input.place->rate == Rate::by_tile) return fill_with(input.room, first, uniform_count_);
+  auto* next = reinterpret_cast<std::int64_t*>(input.room);
   for (std::int64_t row = 0; row < extent.rows; ++row, next += extent.columns) {
 #pragma omp simd
     for (std::int64_t column = 0; column < extent.columns; ++column) {
       next[column] = first + row * row_stride + column * column_stride;
     }
   }
-  values_[instruction.node] = {out, 1};
 }
 
-void Interpreter::run(const TileCursor& tile, Extent extent, std::byte* const* targets) {
-  for (const Instruction& instruction : program_.body) {
-    std::byte* out = room_ + instruction.room * capacity_;
-    if (instruction.kind == Kind::load) {
-      load(instruction, tile, extent, out);
-    } else if (instruction.kind == Kind::index) {
-      index(instruction, tile, extent, out);
-    } else {
-      // What is equal across the tile, such as a function of a row's mean, is computed once.
-      const auto [a, b, c] = instruction.args;
-      const std::int64_t stride = values_[a].stride | values_[b].stride | values_[c].stride;
-      if (instruction.result >= 0 && stride == 1 && targets && targets[instruction.result]) {
-        out = targets[instruction.result];
-      }
-      compute(instruction, out, stride == 1 ? extent.count() : kStepWidth);
-      values_[instruction.node] = {out, stride};
-      prefetch(bytes_wished_per_step_);
-    }
+// Less than a strip. Its padding must not reach a destination.
+inline void Interpreter::run_tail(std::int64_t start, std::int64_t count) {
+  const std::size_t diverted = count % kStepWidth == 0 ? 0 : destinations_.size();
+  SmallVector<std::byte*, 8> targets;
+  for (std::size_t i = 0; i < diverted; ++i)
+    targets.push_back(std::exchange(outputs_[i].values->data, outputs_[i].room));
+  for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, count);
+  for (std::size_t i = 0; i < diverted; ++i) {
+    const Values& made = *outputs_[i].values;
+    if (targets[i] != made.data)
+      std::memcpy(targets[i] + start * made.pace, made.at(start), count * made.pace);
   }
-  prefetch(std::numeric_limits<std::int64_t>::max());
 }
 
-const std::byte* Interpreter::spread(const Values& values, DType type, std::int64_t count) {
-  copy_run(own_spare_, 1, values.data, 0, size_of(type), count);
-  return own_spare_;
+void Interpreter::run(const TileCursor& tile, Extent extent) {
+  for (int i = 0; i < std::ssize(program_.sources); ++i) {
+    program_.sources[i].is_load ? load(inputs_[i], binding_.first_operand + i, tile, extent)
+                                : index(i, tile, extent);
+  }
+  for (int i = 0; i < tile_order_count_; ++i) tile_orders_[i].run_loop(0, uniform_count_);
+  if (strip_order_count_ == 0) return;
+  for (int i = 0; i < std::ssize(destinations_); ++i) {
+    if (destinations_[i].is_direct)
+      outputs_[i].values->data = tile.block(i, destinations_[i].first).data;
+  }
+
+  const std::int64_t count = extent.count();
+  std::int64_t start = 0;
+  if (uses_registers_) {
+    start = count & -strips_.length;
+    strips_.run(strip_orders_, start);
+  }
+  for (; start + kLoopElements <= count; start += kLoopElements) {
+    for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, kLoopElements);
+  }
+  if (start < count) run_tail(start, count - start);
+
+  for (int i = 0; i < std::ssize(destinations_); ++i) {
+    const Destination& to = destinations_[i];
+    if (to.is_direct) continue;
+    write_block(tile.block(i, to.first), outputs_[i].room, to.first.dtype, extent, nullptr,
+                to.is_streamed);
+  }
 }
 
 }  // namespace tessera::cpu

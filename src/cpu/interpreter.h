@@ -6,18 +6,8 @@
 
 namespace tessera::cpu {
 
-// Whether its operands are likely to come from memory.
-inline bool outgrows_caches(const Iteration& walk) {
-  return walk.count() * walk.operands() >= 1 << 22;
-}
-
-// Longer tiles share out the cost of each instruction's call, but have to fit the first-level
-// cache, which the tiles of many arrays never do. Shorter ones overlap computing with memory
-// traffic better.
-inline std::int64_t tile_elements(const TileProgram& program, const Iteration& walk) {
-  const bool fits_if_shorter = program.body_room > 64 && walk.operands() < 10;
-  return fits_if_shorter || outgrows_caches(walk) ? 512 : 1024;
-}
+// The tiles of several operands that have to be gathered still fit the first-level cache.
+inline constexpr std::int64_t kTileElements = 1024;
 
 // A program and what it reads, as operands of a walk.
 struct Binding {
@@ -32,57 +22,95 @@ struct Binding {
   SmallVector<std::int64_t, 12> first_indices;
 };
 
-// Runs a program on one tile after another, on one thread.
+// The array that receives a result. The results are the walk's first operands.
+struct Destination {
+  Block first;
+  // Whether strips go there as they are made. Its tiles are then dense, and where it is streamed
+  // they start on cache lines. Otherwise a tile is written when all its instructions have run.
+  bool is_direct;
+  bool is_streamed;
+};
+
+// Runs a program on one tile after another, on one thread. For each tile it finds or gathers the
+// operands and computes what is equal across the tile, such as a function of a row's mean. All else
+// runs in strips.
 class Interpreter {
  public:
-  // Besides its own room it keeps `spare_count` tiles, of the widest type, for its user.
-  Interpreter(const Binding& binding, const Iteration& walk, Extent largest, int spare_count);
+  // `destinations` has one for each result, or is empty. Besides its own room it keeps
+  // `spare_count` tiles, of the widest type, for its user.
+  Interpreter(const Binding& binding, const Iteration& walk, Extent largest,
+              std::span<const Destination> destinations, int spare_count);
 
-  // `targets` is null, or holds for each result null or a place where its padded values may be
-  // made directly.
-  void run(const TileCursor& tile, Extent extent, std::byte* const* targets);
+  void run(const TileCursor& tile, Extent extent);
 
-  // A result of the last run, dense. It lasts until the next call.
-  const std::byte* result(int index, std::int64_t count) {
-    const Values& values = values_[program_.results[index].node];
-    return values.stride == 1 ? values.data : spread(values, program_.results[index].type, count);
-  }
+  // Without destinations: a result of the last run, dense. It lasts until the next.
+  const std::byte* result(int index) const { return outputs_[index].values->data; }
 
-  std::byte* spare(int index) const { return own_spare_ + (index + 1) * capacity_ * 8; }
+  std::byte* spare(int index) const { return spares_ + index * capacity_ * 8; }
 
  private:
+  // How often values change.
+  enum class Rate : std::uint8_t { never, by_tile, by_strip };
+
+  struct Place : Values {
+    Rate rate;
+    Order* maker;  // If it changes by strip.
+  };
   struct Input {
+    Place* place;
+    std::byte* room;
+    // Only for a load:
     Block first;
     const std::byte* storage_end;
-    // The tile that was read last.
+    // The tile that `room` holds.
     const std::byte* recent_data;
-    std::int64_t recent_rows;
-    std::int64_t recent_count;
+    Extent recent_extent;
   };
-  // Lines that a later tile will want.
-  struct Wish {
-    const std::byte* next;
-    const std::byte* end;
+  struct Output {
+    Values* values;
+    std::byte* room;
   };
 
-  void run_prologue(std::byte* room);
-  void compute(const Instruction& instruction, std::byte* out, std::int64_t count);
-  void load(const Instruction& instruction, const TileCursor& tile, Extent extent, std::byte* out);
-  void prefetch(std::int64_t bytes);
-  void index(const Instruction& instruction, const TileCursor& tile, Extent extent, std::byte* out);
-  const std::byte* spread(const Values& values, DType type, std::int64_t count);
+  void bind_source(const Instruction& instruction, Place& place, const Iteration& walk,
+                   Extent largest);
+  void bind_step(const Instruction& instruction, Place& place);
+  void bind_store(const Instruction& instruction, Place& place);
+  Order order_for(const Instruction& instruction, const Place& place) const;
+  void add_strip_order(const Instruction& instruction, const Step& step, Place& place,
+                       bool streams);
+  bool streams(int result) const {
+    return !destinations_.empty() && destinations_[result].is_direct &&
+           destinations_[result].is_streamed;
+  }
+
+  void load(Input& input, int operand, const TileCursor& tile, Extent extent) const;
+  void index(int source, const TileCursor& tile, Extent extent) const;
+  void run_tail(std::int64_t start, std::int64_t count);
 
   const Binding& binding_;
   const TileProgram& program_;
+  std::span<const Destination> destinations_;
+  const Strips& strips_;
+  bool uses_registers_;
+  // In elements: of a tile's room, of a strip's room, and of a strip that is filled with one value.
   std::int64_t capacity_;
-  bool prefetches_;
-  Values* values_;  // For each node.
-  Input* inputs_;   // For each source.
-  Wish* wishes_;
-  int wish_count_ = 0;
-  std::int64_t bytes_wished_per_step_ = 0;
-  std::byte* room_;
-  std::byte* own_spare_;
+  std::int64_t strip_capacity_;
+  std::int64_t uniform_count_;
+
+  Place* places_;    // For each instruction.
+  Input* inputs_;    // For each source.
+  Output* outputs_;  // For each result.
+  Order* tile_orders_;
+  Order* strip_orders_;
+  int tile_order_count_ = 0;
+  int strip_order_count_ = 0;
+  // While orders are added: what the registers hold after the last, and the jumps that led there.
+  const Place* held_ = nullptr;
+  int jumps_ = 0;
+
+  std::byte* tile_room_;
+  std::byte* strip_room_;
+  std::byte* spares_;
 };
 
 }  // namespace tessera::cpu

@@ -5,15 +5,23 @@
 namespace tessera::cpu {
 namespace {
 
-struct Output {
-  Block first;
-  bool is_streamed;
-  // Whether its values may be made in place, before the tile's other instructions have run.
-  bool is_direct;
-};
+// A tile whose operands all stay where they are needs no room in the cache.
+constexpr std::int64_t kElementsInPlace = 4 * kTileElements;
 
-Output plan_output(const Binding& binding, const Block& first, int result, std::int64_t written) {
+// What is written stays in the caches only if what is read on the way leaves it room.
+bool outgrows_caches(const kernels::Map& call, const TileProgram& program) {
+  std::int64_t written = 0;
+  for (const Array* output : call.outputs) written += output->nbytes();
+  std::int64_t read = 0;
+  for (const TileProgram::Source& source : program.sources)
+    read += source.is_load ? call.feed.arrays[source.slot]->nbytes() : 0;
+  return deserves_streaming(std::max(written, std::min(2 * written, (written + read) / 2)));
+}
+
+Destination plan_output(const Binding& binding, const TileCursor& tile, Extent largest,
+                        const Array& output, int result, bool is_large) {
   const TileProgram& program = binding.program;
+  const Block first = first_tile(tile.walk(), result, output);
   bool is_read = false;
   bool is_read_later = false;
   for (const TileProgram::Source& source : program.sources) {
@@ -21,8 +29,21 @@ Output plan_output(const Binding& binding, const Block& first, int result, std::
     is_read = true;
     is_read_later |= source.last_use > program.results[result].made_at;
   }
-  const bool is_streamed = !is_read && deserves_streaming(written);
-  return {first, is_streamed, !is_streamed && !is_read_later};
+  const bool is_streamed = is_large && !is_read;
+  return {first,
+          first.is_dense(largest) && !is_read_later &&
+              (!is_streamed || tile.is_aligned(result, first)),
+          is_streamed};
+}
+
+bool stays_in_place(const Binding& binding, const Iteration& walk,
+                    std::span<const Destination> outputs) {
+  for (int i = 0; i < std::ssize(binding.program.sources); ++i) {
+    const std::int64_t stride = walk.stride(binding.first_operand + i, 0);
+    if (stride != 0 && (stride != 1 || !binding.program.sources[i].is_load)) return false;
+  }
+  return std::all_of(outputs.begin(), outputs.end(),
+                     [](const Destination& output) { return output.is_direct; });
 }
 
 void map(const kernels::Map& call) {
@@ -33,42 +54,22 @@ void map(const kernels::Map& call) {
   for (const Array* output : call.outputs) walk.add(*output);
   const Binding binding(call.program.lowered<TileProgram>(Device::cpu), call.feed, shape, walk);
   walk.simplify();
-  const Extent largest = choose_tiles(walk, tile_elements(binding.program, walk));
+  Extent largest = choose_tiles(walk, kTileElements);
 
-  SmallVector<Output, 8> outputs;
-  const int output_count = static_cast<int>(call.outputs.size());
-  std::int64_t written = 0;
-  for (const Array* output : call.outputs) written += output->nbytes();
-  bool streams = false;
-  for (int i = 0; i < output_count; ++i) {
-    streams |=
-        outputs
-            .emplace_back(plan_output(binding, first_tile(walk, i, *call.outputs[i]), i, written))
-            .is_streamed;
-  }
+  const bool is_large = count > kTileElements && outgrows_caches(call, binding.program);
+  SmallVector<Destination, 8> outputs;
+  for (int i = 0; i < std::ssize(call.outputs); ++i)
+    outputs.push_back(plan_output(binding, {walk, largest}, largest, *call.outputs[i], i, is_large));
+  if (largest == Extent{1, kTileElements} && stays_in_place(binding, walk, outputs))
+    largest.columns = std::min(walk.size(0), kElementsInPlace);
 
   const auto map_tiles = [&](std::int64_t begin, std::int64_t end) {
-    Interpreter interpreter(binding, walk, largest, 1);
-    SmallVector<std::byte*, 8> targets(output_count);
+    Interpreter interpreter(binding, walk, largest, outputs, 0);
     TileCursor tile(walk, largest);
     tile.seek(begin);
-    for (std::int64_t remaining = end - begin; remaining > 0; --remaining, tile.advance()) {
-      const Extent extent = tile.extent();
-      const bool is_whole = extent.count() % kStepWidth == 0;
-      for (int i = 0; i < output_count; ++i) {
-        const Block block = tile.block(i, outputs[i].first);
-        const bool is_target = outputs[i].is_direct && is_whole && block.is_dense(extent);
-        targets[i] = is_target ? block.data : nullptr;
-      }
-      interpreter.run(tile, extent, targets.data());
-      for (int i = 0; i < output_count; ++i) {
-        const std::byte* values = interpreter.result(i, extent.count());
-        if (values == targets[i]) continue;
-        write_block(tile.block(i, outputs[i].first), values, binding.program.results[i].type,
-                    extent, interpreter.spare(0), outputs[i].is_streamed);
-      }
-    }
-    if (streams) finish_streaming();
+    for (std::int64_t remaining = end - begin; remaining > 0; --remaining, tile.advance())
+      interpreter.run(tile, tile.extent());
+    if (is_large) finish_streaming();
   };
   if (count == largest.count()) return map_tiles(0, 1);
   parallel_for(TileCursor(walk, largest).tile_count(),

@@ -3,6 +3,7 @@
 #define HWY_TARGET_INCLUDE "src/cpu/steps.cpp"
 #include "src/cpu/scalar_math.h"
 #include "src/cpu/simd_math.h"
+#include "src/cpu/step_forms.h"
 #include "src/expr/composites.h"
 #include "src/expr/philox.h"
 
@@ -31,123 +32,24 @@ using std::int64_t;
 using std::uint64_t;
 using std::uint8_t;
 
-// A step takes 16 bools at a time at most.
-template <class T>
-using StepTag = hn::CappedTag<T, kStepWidth>;
-template <class T>
-using StepVec = hn::Vec<StepTag<T>>;
-template <class T>
-constexpr int64_t kStepLanes = hn::MaxLanes(StepTag<T>());
-
-// Reads an argument of type `T`, as many lanes at a time as there are of `Pacer`.
-template <class T, class Pacer = T>
-class Reader {
- public:
-  explicit Reader(const Values& values)
-      : next_(reinterpret_cast<const T*>(values.data)), pace_(values.stride * kStepLanes<Pacer>) {}
-
-  HWY_INLINE auto next() {
-    const T* current = next_;
-    next_ += pace_;
-    return hn::LoadU(hn::Rebind<T, StepTag<Pacer>>(), current);
-  }
-
- private:
-  const T* next_;
-  int64_t pace_;
-};
-
-template <class T, class Function, bool kIsCheap>
-[[gnu::flatten]] void lanewise(void* out, const Values& a, const Values& b, const Values& c,
-                               int64_t count) {
-  Reader<T> first(a);
-  Reader<T> second(b);
-  Reader<T> third(c);
-  T* to = static_cast<T*>(out);
-  const T* end = to + count;
-  if constexpr (kIsCheap && HWY_TARGET != HWY_SCALAR) {
-    for (; to + 4 * kStepLanes<T> <= end; to += 4 * kStepLanes<T>) {
-      StepVec<T> results[4];
-#pragma GCC unroll 4
-      for (auto& result : results) result = Function()(first.next(), second.next(), third.next());
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) hn::StoreU(results[i], StepTag<T>(), to + i * kStepLanes<T>);
-    }
-  }
-  for (; to < end; to += kStepLanes<T>) {
-    hn::StoreU(Function()(first.next(), second.next(), third.next()), StepTag<T>(), to);
-  }
-}
-
-template <class T, class Function>
-void compare(void* out, const Values& a, const Values& b, const Values& /*c*/, int64_t count) {
-  const hn::RebindToUnsigned<StepTag<T>> words;
-  const hn::Rebind<uint8_t, StepTag<T>> bytes;
-  Reader<T> first(a);
-  Reader<T> second(b);
-  for (int64_t i = 0; i < count; i += kStepLanes<T>) {
-    const auto holds =
-        hn::RebindMask(words, Function()(first.next(), second.next(), hn::Zero(StepTag<T>())));
-    const auto ones = hn::IfThenElseZero(holds, hn::Set(words, 1));
-    if constexpr (sizeof(T) == 1) {
-      hn::StoreU(ones, bytes, static_cast<uint8_t*>(out) + i);
-    } else {
-      hn::StoreU(hn::TruncateTo(bytes, ones), bytes, static_cast<uint8_t*>(out) + i);
-    }
-  }
-}
-
-template <class Word, class Bytes>
-HWY_INLINE StepVec<Word> widen(Bytes bytes) {
-  if constexpr (sizeof(Word) == 1) {
-    return bytes;
-  } else if constexpr (sizeof(Word) == 4) {
-    return hn::PromoteTo(StepTag<Word>(), bytes);
-  } else {
-    return hn::PromoteTo(StepTag<Word>(),
-                         hn::PromoteTo(hn::Rebind<std::uint32_t, StepTag<Word>>(), bytes));
-  }
-}
-
-template <class T>
-void select(void* out, const Values& a, const Values& b, const Values& c, int64_t count) {
-  using Word = hwy::MakeUnsigned<T>;
-  Reader<uint8_t, T> conditions(a);
-  Reader<T> if_true(b);
-  Reader<T> if_false(c);
-  for (int64_t i = 0; i < count; i += kStepLanes<T>) {
-    const auto fails = widen<Word>(conditions.next()) == hn::Zero(StepTag<Word>());
-    hn::StoreU(hn::IfThenElse(hn::RebindMask(StepTag<T>(), fails), if_false.next(), if_true.next()),
-               StepTag<T>(), static_cast<T*>(out) + i);
-  }
-}
-
 // Exactly `count` elements, so that padding cannot raise a fault.
 template <class T, T (*function)(T, T)>
-void one_by_one(void* out, const Values& a, const Values& b, const Values& /*c*/, int64_t count) {
-  const T* first = reinterpret_cast<const T*>(a.data);
-  const T* second = reinterpret_cast<const T*>(b.data);
-  const int64_t first_stride = a.stride;
-  const int64_t second_stride = b.stride;
-  for (int64_t i = 0; i < count; ++i) {
-    static_cast<T*>(out)[i] = function(first[i * first_stride], second[i * second_stride]);
-  }
+void one_by_one(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<T*>(out)[i] = function(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
 }
 
 // Each 32-bit word lives in the low half of a 64-bit lane, and the high half is ignored.
 template <class T>
-void uniform(void* out, const Values& a, const Values& b, const Values& c, int64_t count) {
+void uniform(void* out, const void* seeds, const void* streams, const void* positions, int64_t count) {
   namespace philox = expr::philox;
   const auto times = [](Vec<uint64_t> word, std::uint32_t multiplier) HWY_ATTR {
     return hn::MulEven(bits_as<std::uint32_t>(word), splat(multiplier));
   };
-  Reader<uint64_t> seeds(a);
-  Reader<uint64_t> streams(b);
-  Reader<uint64_t> positions(c);
   for (int64_t i = 0; i < count; i += kLanes<uint64_t>) {
-    auto key0 = seeds.next();
-    auto word0 = positions.next();
-    auto word2 = streams.next();
+    auto key0 = load(static_cast<const uint64_t*>(seeds) + i);
+    auto word0 = load(static_cast<const uint64_t*>(positions) + i);
+    auto word2 = load(static_cast<const uint64_t*>(streams) + i);
     auto key1 = hn::ShiftRight<32>(key0);
     auto word1 = hn::ShiftRight<32>(word0);
     auto word3 = hn::ShiftRight<32>(word2);
@@ -238,44 +140,38 @@ T digamma(T x, T /*unused*/) {
   return static_cast<T>(scalar::digamma(x));
 }
 
-template <class T, class Function>
-Step lanewise_step(Function /*function*/) {
-  return lanewise<T, Function, false>;
-}
-// For a single instruction, beside which the loop's own would count.
-template <class T, class Function>
-Step unrolled_step(Function /*function*/) {
-  return lanewise<T, Function, std::is_same_v<T, float>>;
-}
-template <class T, class Function>
-Step compare_step(Function /*function*/) {
-  return compare<T, Function>;
+template <class T, template <class, class> class Way, int kUnrolled, int... kHeld, class Function>
+Step step_from(Function /*function*/) {
+  return step_of<T, Way<T, Function>, kUnrolled, kHeld...>();
 }
 
-// A step from an expression in the vectors a, b and c.
-#define TESSERA_STEP(kind, ...)                                                                 \
-  kind##_step<T>([](StepVec<T> a, [[maybe_unused]] StepVec<T> b, [[maybe_unused]] StepVec<T> c) \
-                     HWY_ATTR { return __VA_ARGS__; })
-#define TESSERA_LANES(...) TESSERA_STEP(lanewise, __VA_ARGS__)
-#define TESSERA_CHEAP(...) TESSERA_STEP(unrolled, __VA_ARGS__)
+// Steps from an expression in the vectors a, b and c. What calls SLEEF would lose its registers.
+#define TESSERA_FUNCTION(...)                                                    \
+  [](StepVec<T> a, [[maybe_unused]] StepVec<T> b, [[maybe_unused]] StepVec<T> c) \
+      HWY_ATTR { return __VA_ARGS__; }
+#define TESSERA_LANES(...) step_from<T, Arithmetic, 1>(TESSERA_FUNCTION(__VA_ARGS__))
+#define TESSERA_UNARY(...) step_from<T, Arithmetic, 1, 0>(TESSERA_FUNCTION(__VA_ARGS__))
+#define TESSERA_BINARY(...) step_from<T, Arithmetic, 4, 0, 1>(TESSERA_FUNCTION(__VA_ARGS__))
+#define TESSERA_TERNARY(...) step_from<T, Arithmetic, 4, 0, 1, 2>(TESSERA_FUNCTION(__VA_ARGS__))
+#define TESSERA_COMPARE(...) step_from<T, Comparison, 1, 0, 1>(TESSERA_FUNCTION(__VA_ARGS__))
 #define TESSERA_WITHIN(limit, call)                                                          \
   TESSERA_LANES(within<T>(                                                                   \
       limit, a, b, [](Vec<T> x, [[maybe_unused]] Vec<T> y) HWY_ATTR { return sleef::call; }, \
       [](T x, [[maybe_unused]] T y) { return std::call; }))
-#define TESSERA_COMPOSITE(name) TESSERA_LANES(expr::composites::name(Real<T>(a)).lanes)
+#define TESSERA_COMPOSITE(name) TESSERA_UNARY(expr::composites::name(Real<T>(a)).lanes)
 
 // clang-format off
 template <class T>
 Step step_of_any_type(Prim prim) {
   switch (prim) {
-    case Prim::max: return TESSERA_LANES(maximum(a, b));
-    case Prim::min: return TESSERA_LANES(minimum(a, b));
-    case Prim::eq: return TESSERA_STEP(compare, a == b);
-    case Prim::ne: return TESSERA_STEP(compare, hn::Not(a == b));
-    case Prim::lt: return TESSERA_STEP(compare, a < b);
-    case Prim::le: return TESSERA_STEP(compare, hn::Or(a < b, a == b));
-    case Prim::select: return select<T>;
-    default: return nullptr;
+    case Prim::max: return TESSERA_BINARY(maximum(a, b));
+    case Prim::min: return TESSERA_BINARY(minimum(a, b));
+    case Prim::eq: return TESSERA_COMPARE(a == b);
+    case Prim::ne: return TESSERA_COMPARE(hn::Not(a == b));
+    case Prim::lt: return TESSERA_COMPARE(a < b);
+    case Prim::le: return TESSERA_COMPARE(hn::Or(a < b, a == b));
+    case Prim::select: return step_of<T, Selection<T>, 1, 1, 2>();
+    default: return {};
   }
 }
 
@@ -294,14 +190,14 @@ Step integer_step(Prim prim) {
   switch (prim) {
     case Prim::neg: return TESSERA_LANES(splat<T>(0) - a);
     case Prim::abs: return TESSERA_LANES(hn::Max(a, splat<T>(0) - a));
-    case Prim::add: return TESSERA_CHEAP(a + b);
-    case Prim::sub: return TESSERA_CHEAP(a - b);
-    case Prim::mul: return one_by_one<T, scalar::multiply>;
-    case Prim::div: return one_by_one<T, scalar::divide>;
-    case Prim::fmod: return one_by_one<T, scalar::fmod>;
-    case Prim::pow: return one_by_one<T, scalar::pow>;
-    case Prim::shift_left: return one_by_one<T, scalar::shift_left>;
-    case Prim::shift_right: return one_by_one<T, scalar::shift_right>;
+    case Prim::add: return TESSERA_BINARY(a + b);
+    case Prim::sub: return TESSERA_BINARY(a - b);
+    case Prim::mul: return {one_by_one<T, scalar::multiply>};
+    case Prim::div: return {one_by_one<T, scalar::divide>};
+    case Prim::fmod: return {one_by_one<T, scalar::fmod>};
+    case Prim::pow: return {one_by_one<T, scalar::pow>};
+    case Prim::shift_left: return {one_by_one<T, scalar::shift_left>};
+    case Prim::shift_right: return {one_by_one<T, scalar::shift_right>};
     default: return bitwise_step<T>(prim);
   }
 }
@@ -311,23 +207,23 @@ Step float_step(Prim prim) {
   static constexpr T kFewTurns = sizeof(T) == 4 ? 60 : 14;
   static constexpr T kHuge = 0x1p64;
   switch (prim) {
-    case Prim::uniform: return uniform<T>;
-    case Prim::neg: return TESSERA_LANES(hn::Neg(a));
-    case Prim::abs: return TESSERA_LANES(hn::Abs(a));
-    case Prim::add: return TESSERA_CHEAP(a + b);
-    case Prim::sub: return TESSERA_CHEAP(a - b);
-    case Prim::mul: return TESSERA_CHEAP(a * b);
-    case Prim::div: return TESSERA_LANES(a / b);
+    case Prim::uniform: return {uniform<T>};
+    case Prim::neg: return TESSERA_UNARY(hn::Neg(a));
+    case Prim::abs: return TESSERA_UNARY(hn::Abs(a));
+    case Prim::add: return TESSERA_BINARY(a + b);
+    case Prim::sub: return TESSERA_BINARY(a - b);
+    case Prim::mul: return TESSERA_BINARY(a * b);
+    case Prim::div: return TESSERA_BINARY(a / b);
     case Prim::fmod: return TESSERA_WITHIN(hn::Abs(b) * splat(kHuge), fmod(x, y));
     case Prim::pow: return TESSERA_WITHIN(splat(kHuge), pow(x, y));
-    case Prim::floor: return TESSERA_LANES(hn::Floor(a));
-    case Prim::ceil: return TESSERA_LANES(hn::Ceil(a));
-    case Prim::trunc: return TESSERA_LANES(hn::Trunc(a));
-    case Prim::round: return TESSERA_LANES(hn::Round(a));
-    case Prim::sqrt: return TESSERA_LANES(hn::Sqrt(a));
-    case Prim::exp: return TESSERA_LANES(HWY_NAMESPACE::exp(a));
+    case Prim::floor: return TESSERA_UNARY(hn::Floor(a));
+    case Prim::ceil: return TESSERA_UNARY(hn::Ceil(a));
+    case Prim::trunc: return TESSERA_UNARY(hn::Trunc(a));
+    case Prim::round: return TESSERA_UNARY(hn::Round(a));
+    case Prim::sqrt: return TESSERA_UNARY(hn::Sqrt(a));
+    case Prim::exp: return TESSERA_UNARY(HWY_NAMESPACE::exp(a));
     case Prim::expm1: return TESSERA_LANES(sleef::expm1(a));
-    case Prim::log: return TESSERA_LANES(log(a));
+    case Prim::log: return TESSERA_UNARY(log(a));
     case Prim::log2: return TESSERA_LANES(sleef::log2(a));
     case Prim::log10: return TESSERA_LANES(sleef::log10(a));
     case Prim::log1p: return TESSERA_WITHIN(splat(kHuge), log1p(x));
@@ -340,12 +236,12 @@ Step float_step(Prim prim) {
     case Prim::atan2: return TESSERA_LANES(sleef::atan2(a, b));
     case Prim::sinh: return TESSERA_WITHIN(splat<T>(80), sinh(x));
     case Prim::cosh: return TESSERA_WITHIN(splat<T>(80), cosh(x));
-    case Prim::tanh: return TESSERA_LANES(tanh(a));
-    case Prim::sigmoid: return TESSERA_LANES(HWY_NAMESPACE::sigmoid(a));
-    case Prim::erf: return TESSERA_LANES(HWY_NAMESPACE::erf(a));
+    case Prim::tanh: return TESSERA_UNARY(tanh(a));
+    case Prim::sigmoid: return TESSERA_UNARY(HWY_NAMESPACE::sigmoid(a));
+    case Prim::erf: return TESSERA_UNARY(HWY_NAMESPACE::erf(a));
     case Prim::erfc: return TESSERA_LANES(sleef::erfc(a));
     case Prim::lgamma: return TESSERA_LANES(sleef::lgamma(a));
-    case Prim::digamma: return one_by_one<T, digamma<T>>;
+    case Prim::digamma: return {one_by_one<T, digamma<T>>};
     case Prim::gelu_tanh: return TESSERA_COMPOSITE(gelu_tanh);
     case Prim::gelu_tanh_slope: return TESSERA_COMPOSITE(gelu_tanh_slope);
     case Prim::gelu_erf: return TESSERA_COMPOSITE(gelu_erf);
@@ -366,9 +262,9 @@ Step plain_step(Prim prim, DType type) {
 template <class T>
 Step fused_step_of(Fused fused) {
   switch (fused) {
-    case Fused::product_plus: return TESSERA_CHEAP(hn::MulAdd(a, b, c));
-    case Fused::product_minus: return TESSERA_CHEAP(hn::MulSub(a, b, c));
-    default: return TESSERA_CHEAP(hn::NegMulAdd(a, b, c));
+    case Fused::product_plus: return TESSERA_TERNARY(hn::MulAdd(a, b, c));
+    case Fused::product_minus: return TESSERA_TERNARY(hn::MulSub(a, b, c));
+    default: return TESSERA_TERNARY(hn::NegMulAdd(a, b, c));
   }
 }
 // clang-format on

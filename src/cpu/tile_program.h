@@ -7,26 +7,29 @@
 
 namespace tessera::cpu {
 
-// Computes one node for one tile.
+// Gives values of one dtype, or stores them.
 struct Instruction {
-  enum class Kind : std::uint8_t { step, load, index, cast, scalar, constant };
+  enum class Kind : std::uint8_t { load, index, scalar, constant, step, store };
 
   Kind kind = Kind::step;
-  DType type = f32;
-  DType stored = f32;   // What a cast rounds to,
-  DType from = f32;     // and the type of its argument.
-  bool copies = false;  // Whether a load must outlast a write to its array.
-  int node = 0;
-  std::array<int, 3> args = {};  // Nodes. Those that are unused repeat the first.
-  int slot = 0;     // Of a scalar. For a load or an index, its place in `TileProgram::sources`.
-  int result = -1;  // A result that is this node, unconverted.
-  // Where its values go: bytes for each element of a tile, into the workspace.
-  std::int64_t room = 0;
-  Step step = nullptr;
-  Scalar value;
+  DType dtype = f32;
+  int arity = 0;
+  std::array<int, 3> args = {};  // Earlier instructions. Those that are unused repeat the first.
+  // Of a scalar. For a load or an index, its place in `TileProgram::sources`.
+  int slot = 0;
+  // What a store writes, or a result that a step may make in its final place.
+  int result = -1;
+  // Where its values may go, in bytes for each element. A source or a store has a tile there, and
+  // the others a strip.
+  std::int64_t own_room = 0;
+  // A step's place among the strips that are reused, which keep a long program in the first-level
+  // cache.
+  std::int64_t shared_room = 0;
+  Step step = {};
+  Scalar value = {};
 };
 
-// A program as the CPU runs it.
+// A program as the CPU runs it: loads keep their arrays' dtypes, and conversions are steps.
 struct TileProgram {
   explicit TileProgram(const expr::Program& program);
 
@@ -34,25 +37,24 @@ struct TileProgram {
   struct Source {
     bool is_load = true;
     int slot = 0;
-    int last_use = 0;  // In `body`.
+    int last_use = 0;
   };
   struct Result {
-    int node = 0;
-    DType type = f32;
-    int made_at = 0;  // In `body`.
+    DType dtype = f32;
+    // The earliest instruction that may write it.
+    int made_at = 0;
   };
 
-  // What depends on constants and scalars alone, and so runs once, on `kStepWidth` elements.
-  std::vector<Instruction> prologue;
-  std::vector<Instruction> body;
+  std::vector<Instruction> instructions;
   std::vector<Source> sources;
   std::vector<Result> results;
-  int node_count = 0;
-  // Bytes of workspace for each element.
-  std::int64_t prologue_room = 0;
-  std::int64_t body_room = 0;
+  // Bytes of workspace for each element of a tile, and of a strip.
+  std::int64_t tile_room = 0;
+  std::int64_t strip_room = 0;
   // Roughly how many additions an element costs.
   std::int64_t cost = 0;
+  // Whether enough steps have links to repay strips as short as the registers.
+  bool suits_registers = true;
   // Where the one result is the square of an f32 that was widened to f64: the program of that f32.
   std::unique_ptr<const TileProgram> root;
 };

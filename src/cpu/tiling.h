@@ -91,6 +91,16 @@ class TileCursor {
             first.column_stride};
   }
 
+  // Whether every tile of an operand starts on a cache line.
+  bool is_aligned(int operand, const Block& first) const {
+    auto starts = reinterpret_cast<std::intptr_t>(first.data);
+    for (int dim = 0; dim < walk_.rank(); ++dim) {
+      if (tiles_along(dim) > 1)
+        starts |= pace(dim) * walk_.stride(operand, dim) * size_of(first.dtype);
+    }
+    return starts % 64 == 0;
+  }
+
   const Iteration& walk() const { return walk_; }
 
  private:

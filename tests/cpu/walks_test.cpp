@@ -118,6 +118,39 @@ TEST_CASE("an element's bits depend on neither its position nor the strides") {
          values_of<float>(whole.narrow(1, 9, 1).broadcast_to(x.shape()))));
 }
 
+TEST_CASE("a long run and its short pieces get the same bits from every kind of step") {
+  const Device device = GENERATE(from_range(devices()));
+  const DType dtype = GENERATE(f32, bf16, f16);
+  constexpr int64_t kCount = 1400;
+  constexpr int64_t kPiece = 7;
+  const Array inputs = *cast(array_of(normal_values(2 * kCount), device), dtype).view({2, kCount});
+  // The last value stands in each place of each arity, and the chain outlasts one run of jumps.
+  const Formula formula = [](const Exprs& in) -> Exprs {
+    expr::Expr x = in[0];
+    for (int round = 0; round < 6; ++round) {
+      x = in[1] - tanh(x - in[0]) * in[2];
+      x = in[0] * in[1] + max(in[1], min(x, in[0]) / in[2]);
+      x = where(in[0] < x, in[1], sigmoid(x * x));
+      x = cast(in[1] / (where(x <= in[1], sqrt(abs(x)), in[0]) + 9), bf16);
+      x = in[0] * log(exp(-x) + 1) - in[1];
+    }
+    return {x, x, sin(x) + floor(x), x > 0};
+  };
+  const auto mapped = [&](int64_t piece) {
+    const Array out({4, kCount}, dtype, device);
+    for (int64_t start = 0; start < kCount; start += piece) {
+      const auto part = [&](const Array& array, int row) {
+        return array.select(0, row).narrow(0, start, piece);
+      };
+      const Array a = part(inputs, 0), b = part(inputs, 1);
+      const Array w = part(out, 0), x = part(out, 1), y = part(out, 2), z = part(out, 3);
+      evaluate({&w, &x, &y, &z}, {&a, &b}, {0.7}, f32, formula);
+    }
+    return values_of<float>(out);
+  };
+  CHECK((mapped(kCount) == mapped(kPiece)));
+}
+
 TEST_CASE("outputs too large for the caches are written whole") {
   const Device device = GENERATE(from_range(devices()));
   const int64_t columns = GENERATE(1024, 1031);

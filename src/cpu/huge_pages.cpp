@@ -1,0 +1,74 @@
+#include "src/cpu/huge_pages.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace tessera::cpu {
+namespace {
+
+constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kPage = HugePages::kPageBytes;
+// Address space costs nothing until it is touched.
+constexpr std::size_t kLeastMapped = std::size_t{64} << 20;
+// Arrays that a kernel walks in step would otherwise meet in the same sets of every cache.
+constexpr std::size_t kSkew = 17 * kCacheLine;
+
+std::size_t round_up(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+std::size_t span_of(std::size_t bytes) { return round_up(bytes, kCacheLine) + kSkew; }
+
+std::byte* page_of(std::byte* address) {
+  return address - reinterpret_cast<std::uintptr_t>(address) % kPage;
+}
+
+}  // namespace
+
+void* HugePages::allocate(std::size_t bytes) {
+  const std::size_t span = span_of(bytes);
+  const std::lock_guard lock(mutex_);
+  if (span >= static_cast<std::size_t>(end_ - next_) && !map_more(span + 1)) return nullptr;
+  std::byte* block = next_;
+  next_ += span;
+  if (page_of(next_) != next_) ++sharers_[page_of(next_)];
+  return block;
+}
+
+void HugePages::release(void* block, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  unmap(static_cast<std::byte*>(block), static_cast<std::byte*>(block) + span_of(bytes));
+}
+
+bool HugePages::map_more(std::size_t bytes) {
+  const std::size_t size = std::max(round_up(bytes, kPage), kLeastMapped);
+  void* mapped =
+      mmap(nullptr, size + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return false;
+  if (next_ != nullptr) unmap(next_, end_);
+  auto* start = static_cast<std::byte*>(mapped);
+  next_ = page_of(start + kPage - 1);
+  end_ = next_ + size;
+  if (next_ != start) munmap(start, next_ - start);
+  munmap(end_, start + size + kPage - end_);
+  madvise(next_, size, MADV_HUGEPAGE);
+  return true;
+}
+
+void HugePages::unmap(std::byte* begin, std::byte* end) {
+  std::byte* first = page_of(begin);
+  std::byte* last = page_of(end - 1);
+  std::byte* from = leave_to_others(first) ? first + kPage : first;
+  std::byte* to = last != first && leave_to_others(last) ? last : last + kPage;
+  if (from < to) munmap(from, to - from);
+}
+
+bool HugePages::leave_to_others(const std::byte* page) {
+  const auto found = sharers_.find(page);
+  if (found == sharers_.end()) return false;
+  if (--found->second == 0) sharers_.erase(found);
+  return true;
+}
+
+}  // namespace tessera::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+
+namespace tessera::cpu {
+
+// Lays blocks side by side on huge pages. On small pages, faults and misses in the TLB cost as much
+// as the arithmetic, and `malloc` cannot avoid them: it hands on memory that already has small
+// pages, and the end of a block never fills a huge one. A page goes back to the system with the
+// last block that touches it.
+class HugePages {
+ public:
+  static constexpr std::size_t kPageBytes = std::size_t{2} << 20;
+
+  // Null when memory has run out. Blocks are aligned to 64 bytes.
+  void* allocate(std::size_t bytes);
+  void release(void* block, std::size_t bytes);
+
+ private:
+  bool map_more(std::size_t bytes);
+  void unmap(std::byte* begin, std::byte* end);
+  bool leave_to_others(const std::byte* page);
+
+  std::mutex mutex_;
+  // What is mapped and has not been handed out. It counts as a block.
+  std::byte* next_ = nullptr;
+  std::byte* end_ = nullptr;
+  // For each page that several blocks touch: how many more than one.
+  std::unordered_map<const std::byte*, int> sharers_;
+};
+
+}  // namespace tessera::cpu

@@ -1,0 +1,94 @@
+#include "src/cpu/strips.h"
+
+#define HWY_TARGET_INCLUDE "src/cpu/strips.cpp"
+#include "src/cpu/step_forms.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tessera::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kLength = kStripVectors * kLanes<float>;
+
+template <Floats (*load_halves)(const std::uint16_t*)>
+struct Widening {
+  static HWY_INLINE void on(Registers& v, const Order& order, std::int64_t start) {
+    const auto* from = order.args[0]->at<std::uint16_t>(start);
+#pragma GCC unroll 8
+    for (int i = 0; i < kStripVectors; ++i) v[i] = load_halves(from + i * kLanes<float>);
+    keep_registers(v, order, start);
+  }
+};
+
+template <class T, void (*write)(Floats, T*)>
+struct Writing {
+  static HWY_INLINE void on(Registers& v, const Order& order, std::int64_t start) {
+    load_registers(v, order, 0, start);
+    T* to = order.out->at<T>(start);
+#pragma GCC unroll 8
+    for (int i = 0; i < kStripVectors; ++i) write(v[i], to + i * kLanes<float>);
+  }
+};
+
+Link conversion_link(DType to, DType from) {
+  if (to == f32 && from == bf16) return link_of<Widening<load_bf16>>();
+  if (to == f32 && from == f16) return link_of<Widening<load_f16>>();
+  if (to == bf16 && from == f32) return link_of<Writing<std::uint16_t, store_bf16>>();
+  if (to == f16 && from == f32) return link_of<Writing<std::uint16_t, store_f16>>();
+  return nullptr;
+}
+
+Link store_link(bool streams) {
+  return streams ? link_of<Writing<float, stream<float>>>()
+                 : link_of<Writing<float, store<float>>>();
+}
+
+template <class... Unused>
+const Order* run_loop(const Order* order, std::int64_t start, Unused... /*registers*/) {
+  order->run_loop(start, kLength);
+  return order + 1;
+}
+
+template <class... Unused>
+const Order* end(const Order* /*order*/, std::int64_t /*start*/, Unused... /*registers*/) {
+  return nullptr;
+}
+
+void run(const Order* first, std::int64_t count) {
+  const Floats zero = splat(0.0F);
+  for (std::int64_t start = 0; start < count; start += kLength) {
+    for (const Order* order = first; order != nullptr;) {
+      order = reinterpret_cast<RealLink>(order->link)(order, start, zero, zero, zero, zero, zero,
+                                                      zero, zero, zero);
+    }
+  }
+}
+
+Strips strips() {
+  const RealLink loop_link = run_loop;
+  const RealLink end_link = end;
+  return {kLength, reinterpret_cast<Link>(loop_link), reinterpret_cast<Link>(end_link), run};
+}
+
+}  // namespace
+}  // namespace tessera::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tessera::cpu {
+
+Step conversion_step(DType to, DType from) {
+  return {.links = {TESSERA_BEST(conversion_link)(to, from)}};
+}
+
+Step store_step(DType dtype, bool streams) {
+  static const Link links[] = {TESSERA_BEST(store_link)(false), TESSERA_BEST(store_link)(true)};
+  return {.links = {dtype == f32 ? links[streams ? 1 : 0] : nullptr}};
+}
+
+const Strips& strips() {
+  static const Strips best = TESSERA_BEST(strips)();
+  return best;
+}
+
+}  // namespace tessera::cpu
+#endif

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <tessera/dtype.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "src/cpu/runs.h"
+
+// Runs a program on a strip of elements at a time. A strip is short enough for the processor to
+// overlap the arithmetic on one with the memory traffic of the next. Where steps work on f32 it is
+// just eight vectors, which each step hands to the next in registers.
+namespace tessera::cpu {
+
+// Loops have no code for tails, so an element's value cannot depend on where it stands. They may
+// read and write up to the next multiple of this many elements.
+inline constexpr std::int64_t kStepWidth = 16;
+
+constexpr std::int64_t padded(std::int64_t count) {
+  return (count + kStepWidth - 1) / kStepWidth * kStepWidth;
+}
+
+// From memory to memory. It ignores the arguments that it has no use for.
+using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
+
+// Works on a strip in registers and jumps to the next order's link. Its real type, which depends on
+// the instruction set, is in `step_forms.h`.
+using Link = void (*)();
+
+// The forms of one operation, which give the same bits.
+struct Step {
+  // Null for a copy or a conversion.
+  Loop loop = nullptr;
+  // For each argument, the link that has it in registers, if there is one.
+  std::array<Link, 3> links = {};
+
+  bool has_links() const { return links[0] != nullptr || links[1] != nullptr; }
+};
+
+Step conversion_step(DType to, DType from);
+Step store_step(DType dtype, bool streams);
+
+// Where the values of a tile lie.
+struct Values {
+  std::byte* data;
+  // Bytes for each element, or 0 if every strip has the same place.
+  std::int64_t pace;
+
+  template <class T = std::byte>
+  T* at(std::int64_t start) const {
+    return reinterpret_cast<T*>(data + start * pace);
+  }
+};
+
+// A step with its operands.
+struct Order {
+  void run_loop(std::int64_t start, std::int64_t count) const {
+    if (loop != nullptr) {
+      loop(out->at(start), args[0]->at(start), args[1]->at(start), args[2]->at(start), count);
+    } else if (streams) {
+      stream_bytes(out->at(start), args[0]->at(start), count * size_of(to));
+    } else {
+      convert(out->at(start), to, args[0]->at(start), from, count);
+    }
+  }
+
+  Link link;
+  const Values* out;
+  std::array<const Values*, 3> args;
+  bool loads;  // Whether the link has to fill the registers first,
+  bool keeps;  // and whether it writes an f32 result to `out` as well.
+  bool streams;
+  DType to;
+  DType from;
+  Loop loop;
+};
+
+// What depends on the instruction set.
+struct Strips {
+  // The elements that the registers hold.
+  std::int64_t length;
+  // Runs an order's loop, after which the registers hold nothing.
+  Link loop_link;
+  // Belongs to an order that stands after the last.
+  Link end_link;
+  // Follows the links for each strip. `count` is a multiple of `length`.
+  void (*run)(const Order* first, std::int64_t count);
+};
+
+const Strips& strips();
+
+}  // namespace tessera::cpu
