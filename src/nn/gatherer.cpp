@@ -82,6 +82,10 @@ Tensor Gatherer::gathered(Slot slot) {
   return bare_alias(layer.copies[slot.member].impl());
 }
 
+void Gatherer::release(Slot slot) {
+  if (Layer& layer = layers_[slot.layer]; layer.keep_gathered) layer.drop();
+}
+
 void Gatherer::enter(std::size_t layer) {
   std::size_t before = layer;
   if (turn_) {

@@ -26,6 +26,8 @@ class Gatherer {
 
   // The parameter under its layout and dtype of use, without history.
   Tensor gathered(Slot slot);
+  // The backward pass has reached a parameter, so a layer that was kept for it may go.
+  void release(Slot slot);
 
  private:
   struct Layer {

@@ -74,8 +74,11 @@ Tensor Parameter::value() const {
     // No recorded op knows of the copy yet, so none has to run first.
     const RecordingScope at_once(nullptr);
     // The gradient stays pending until it reaches the parameter, which reduces it in its own dtype.
-    record_step(
-        copy, {parameter}, [](const Tensor& gradient) { return Tensors{gradient}; }, true);
+    const auto pass_on = [model = model_, slot = use.slot](const Tensor& gradient) {
+      if (slot) model->gatherer.release(*slot);
+      return Tensors{gradient};
+    };
+    record_step(copy, {parameter}, pass_on, true);
     if (use.is_dropped) {
       copy.impl().remake = std::make_shared<std::function<Tensor()>>(
           [model = model_, index = index_, version = current(parameter).version()] {

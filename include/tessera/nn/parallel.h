@@ -11,8 +11,8 @@
 namespace tessera::nn {
 
 struct FullyShardedOptions {
-  /// Gathers each weight once a step and keeps it, which takes the memory of the whole weights. By
-  /// default a layer is dropped after use, and gathered again for the backward pass.
+  /// Keeps each gathered weight until the backward pass has used it, which takes the memory of the
+  /// whole weights. By default a layer is dropped after use, and gathered again for that pass.
   bool keep_gathered = false;
 };
 
