@@ -2,6 +2,7 @@
 
 #include "collectives/redistribute.h"
 #include "src/array/elementwise.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/views.h"
 
 namespace tessera {
@@ -125,7 +126,8 @@ Tensor resolve(const Tensor& tensor) {
   if (!resolved_copy(tensor).defined()) resolve_base(tensor);
   if (!resolved_copy(tensor).defined())
     tensor.impl().derived().resolved = relayout(tensor, tensor.layout().resolved(), false);
-  return tensor.impl().derived().resolved;
+  const Tensor& copy = tensor.impl().derived().resolved;
+  return this_thread_differentiated != nullptr ? with_history(copy, tensor.impl().edge) : copy;
 }
 
 Tensor convert(const Tensor& tensor, DType dtype) {

@@ -24,7 +24,8 @@ std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
 // The copy without pending reductions that an earlier reader left, or an undefined tensor.
 Tensor resolved_copy(const Tensor& tensor);
 
-// `tensor` without pending reductions. The copy stays with it until the next write.
+// `tensor` without pending reductions. The copy stays with it until the next write. In a gradient
+// that is being recorded, it has the history of `tensor`.
 Tensor resolve(const Tensor& tensor);
 
 // Resolves the base of a pending view if that is no larger, and returns whether it did.

@@ -155,10 +155,33 @@ void convolution_kernel(const Arguments& args, LocalCall& call) {
   convolve<kUnknown>(args, call, nullptr);
 }
 
+// A convolution and its two adjoints are one form that is linear in the input, the weight and the
+// result's gradient. The gradient of an adjoint is the other two, with what has arrived in place
+// of the unknown.
+template <Unknown kUnknown>
+void adjoint_gradient(const Arguments& args, Backward& backward) {
+  constexpr bool kOfInput = kUnknown == Unknown::input;
+  const std::string_view known = kOfInput ? "weight" : "input";
+  const auto call = [&](std::string_view op, const Tensor& other, const Tensor& third) {
+    return find_op(op)(kOfInput ? backward.grad() : other, kOfInput ? other : backward.grad(),
+                       third, args.integers("stride"), args.integers("padding"),
+                       args.integers("dilation"), args.integer("groups"));
+  };
+  if (backward.needs("grad")) backward.set("grad", call("conv2d", backward.saved(known), {}));
+  if (backward.needs(known)) {
+    backward.set(known, call(kOfInput ? "conv2d_weight_backward" : "conv2d_input_backward",
+                             like(backward.spec(known)), backward.saved("grad")));
+  }
+}
+
 const Op& kInputBackward =
-    implement("conv2d_input_backward", {.kernel = convolution_kernel<Unknown::input>});
+    implement("conv2d_input_backward", {.kernel = convolution_kernel<Unknown::input>,
+                                        .gradient = adjoint_gradient<Unknown::input>,
+                                        .saves = {"weight", "grad"}});
 const Op& kWeightBackward =
-    implement("conv2d_weight_backward", {.kernel = convolution_kernel<Unknown::weight>});
+    implement("conv2d_weight_backward", {.kernel = convolution_kernel<Unknown::weight>,
+                                         .gradient = adjoint_gradient<Unknown::weight>,
+                                         .saves = {"input", "grad"}});
 
 void conv2d_gradient(const Arguments& args, Backward& backward) {
   const Tensor& grad = backward.grad();

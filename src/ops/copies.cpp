@@ -53,8 +53,8 @@ Tensor Tensor::to(Device device, CallSite site) const {
   return on_behalf_of({"to", site}, [&] {
     Tensor result = on_device(*this, device);
     record_step(
-        result, {*this},
-        [home](const Tensor& gradient) { return Tensors{on_device(gradient, home)}; }, true);
+        result, {*this}, [home](const Tensor& gradient) { return Tensors{gradient.to(home)}; },
+        true);
     return result;
   });
 }

@@ -176,7 +176,8 @@ Tensor first_vectors(const Tensor& factor, std::int64_t dim, std::int64_t k) {
 // Where two singular values meet, only a loss that does not depend on the choice of their vectors
 // has a gradient, and for such a loss the numerator is zero too.
 Tensor quotient_or_zero(const Tensor& numerator, const Tensor& denominator) {
-  return where(eq(denominator, 0), 0, div(numerator, denominator));
+  const Tensor is_zero = eq(denominator, 0);
+  return where(is_zero, 0, div(numerator, where(is_zero, 1, denominator)));
 }
 
 Tensor gradient_through_values(const Tensor& u, const Tensor& grad_values, const Tensor& vh) {

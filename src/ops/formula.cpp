@@ -123,12 +123,66 @@ void run_program(const expr::Program& program, const Arguments& args, const Loca
   kernels::map({program, call.outputs(), {call.inputs(), args.numbers(), &window}});
 }
 
-const Op& kMap = implement(
-    "map", {.kernel =
-                [](const Arguments& args, LocalCall& call) {
-                  run_program(*static_cast<const ProgramBody&>(*args.body()).program, args, call);
-                },
-            .is_elementwise = true});
+const expr::Program& program_in(const Arguments& args) {
+  return *static_cast<const ProgramBody&>(*args.body()).program;
+}
+
+// The gradients of a program's arrays in `needed`. Its own arrays come first, and then a gradient
+// for each of its results.
+std::shared_ptr<const Body> derive_map(const Backward& node, const std::vector<int>& needed) {
+  const std::shared_ptr<const expr::Program> program =
+      program_in(node.arguments()).without_composites();
+  for (const expr::Node& step : program->nodes()) {
+    require(step.prim != expr::Prim::digamma,
+            "the slope of digamma is not implemented, so it has no second derivative");
+  }
+  expr::Graph graph;
+  const std::vector<Expr> values = graph.import(*program);
+  Exprs variables, totals;
+  SmallVector<DType, 4> stored;
+  for (const int operand : needed) {
+    variables.push_back(graph.load(operand, node.spec(operand)->dtype));
+    totals.push_back(graph.constant(0, variables.back().type()));
+    stored.push_back(variables.back().type());
+  }
+  int slot = static_cast<int>(node.next.size());
+  for (const expr::Result& result : program->results()) {
+    const Expr value = values[result.node];
+    const Expr seed = cast(graph.load(slot++, result.stored), value.type());
+    const Exprs terms = differentiate(graph, value, seed, variables);
+    for (std::size_t i = 0; i < terms.size(); ++i) totals[i] = totals[i] + terms[i];
+  }
+  return std::make_shared<const ProgramBody>(graph.finish(totals, stored));
+}
+
+// A pointwise gradient is a map, and so is its gradient, to any order.
+void map_gradient(const Arguments& args, Backward& node) {
+  using Bodies = std::map<std::vector<int>, std::shared_ptr<const Body>>;
+  std::vector<int> needed;
+  Tensors arrays;
+  for (int operand = 0; operand < std::ssize(node.next); ++operand) {
+    arrays.push_back(node.saved(operand));
+    if (node.needs(operand)) needed.push_back(operand);
+  }
+  for (int output = 0; output < std::ssize(node.outputs); ++output)
+    arrays.push_back(node.grad_or_zeros(output));
+  struct Known {
+    mutable Bodies bodies;
+  };
+  if (!node.plan().prepared) node.plan().prepared = std::make_shared<const Known>();
+  std::shared_ptr<const Body>& body =
+      static_cast<const Known*>(node.plan().prepared.get())->bodies[needed];
+  if (!body) body = derive_map(node, needed);
+  Tensors gradients = find_op("map").all(std::span<const Tensor>(arrays), args.numbers(), body);
+  for (std::size_t i = 0; i < needed.size(); ++i) node.set(needed[i], std::move(gradients[i]));
+}
+
+const Op& kMap =
+    implement("map", {.kernel = [](const Arguments& args,
+                                   LocalCall& call) { run_program(program_in(args), args, call); },
+                      .gradient = map_gradient,
+                      .saves = {"inputs"},
+                      .is_elementwise = true});
 
 void run_derivative(const Derivative& derivative, const Arguments& args, Backward& node) {
   for (const int operand : derivative.passed) node.set(operand, node.grad());

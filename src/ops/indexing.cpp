@@ -3,6 +3,7 @@
 #include <tessera/extend/backward.h>
 #include <tessera/extend/local_call.h>
 #include <tessera/ops/indexing.h>
+#include <tessera/ops/pointwise.h>
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
@@ -101,12 +102,34 @@ void add_to_zeros_kernel(const Arguments& args, LocalCall& call) {
   add_picked(args, call, {}, arrange);
 }
 
+void embedding_backward_gradient(const Arguments& args, Backward& backward) {
+  const Tensor indices = backward.saved("input");
+  Tensor rows = embedding(indices, backward.grad());
+  if (args.has("padding_idx")) {
+    const std::int64_t given = args.integer("padding_idx");
+    const std::int64_t padding = given < 0 ? given + backward.grad().size(0) : given;
+    rows = where(unsqueeze(indices == padding, -1), 0, rows);
+  }
+  backward.set("src", rows);
+}
+
+template <Tensor (*kPick)(TensorArg, std::int64_t, const Tensor&, const OutOptions&)>
+void pick_again(const Arguments& args, Backward& backward) {
+  backward.set("src", kPick(backward.grad(), args.integer("dim"), backward.saved("index"), {}));
+}
+
 const Op& kEmbeddingBackward =
-    implement("embedding_backward", {.kernel = add_to_zeros_kernel<arrange_embedding>});
+    implement("embedding_backward", {.kernel = add_to_zeros_kernel<arrange_embedding>,
+                                     .gradient = embedding_backward_gradient,
+                                     .saves = {"input"}});
 const Op& kIndexSelectBackward =
-    implement("index_select_backward", {.kernel = add_to_zeros_kernel<arrange_index_select>});
+    implement("index_select_backward", {.kernel = add_to_zeros_kernel<arrange_index_select>,
+                                        .gradient = pick_again<index_select>,
+                                        .saves = {"index"}});
 const Op& kGatherBackward =
-    implement("gather_backward", {.kernel = add_to_zeros_kernel<arrange_gather>});
+    implement("gather_backward", {.kernel = add_to_zeros_kernel<arrange_gather>,
+                                  .gradient = pick_again<gather>,
+                                  .saves = {"index"}});
 
 void embedding_gradient(const Arguments& args, Backward& backward) {
   std::optional<std::int64_t> padding_idx;

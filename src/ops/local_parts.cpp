@@ -11,6 +11,7 @@
 #include "collectives/summaries.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/tensor_impl.h"
 #include "src/dispatch/views.h"
@@ -193,9 +194,12 @@ Tensor from_local(TensorArg local, const Layout& layout, const FromLocalOptions&
     record_step(
         whole, {local.tensor},
         [spec](const Tensor& gradient) {
-          const Tensor terms = relayout(gradient, gradient_layout(spec->layout));
+          const Layout wanted = gradient_layout(spec->layout);
+          const Tensor part = this_thread_differentiated != nullptr
+                                  ? to_local(gradient, wanted)
+                                  : part_of(relayout(gradient, wanted).impl());
           const int count = averaged_count(spec->layout);
-          return Tensors{count == 1 ? part_of(terms.impl()) : part_of(terms.impl()) / count};
+          return Tensors{count == 1 ? part : part / count};
         },
         true);
     return whole;

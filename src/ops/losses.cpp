@@ -1,10 +1,15 @@
 #include "src/array/kernels/losses.h"
 
 #include <tessera/extend/backward.h>
+#include <tessera/factories.h>
 #include <tessera/ops/losses.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/softmax.h>
+#include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/softmax.h"
+#include "src/ops/recorded_gradient.h"
 #include "src/ops/rows.h"
 #include "strategies/losses.h"
 
@@ -195,13 +200,27 @@ void refuse_weight_gradient(const Backward& node) {
 
 void nll_loss_gradient(const Arguments& args, Backward& node) {
   refuse_weight_gradient(node);
-  node.set(0, kNllLossBackward(like(node.spec(0)), node.saved("target"), node.saved("summary"),
-                               node.saved("divisor"), node.grad(), args.integer("ignore_index")));
+  const auto scaled_by = [&](const Tensor& grad) {
+    return kNllLossBackward(like(node.spec(0)), node.saved("target"), node.saved("summary"),
+                            node.saved("divisor"), grad, args.integer("ignore_index"));
+  };
+  if (!is_gradient_recorded()) return node.set(0, scaled_by(node.grad()));
+  // The loss is linear in its input, so its slopes are constants.
+  const Tensor& grad = node.grad();
+  const Tensor slopes = scaled_by(ones_like(grad)).detach();
+  node.set(0, slopes * (grad.dim() == 0 ? grad : unsqueeze(grad, class_dim(slopes.dim()))));
 }
 
 void cross_entropy_gradient(const Arguments& args, Backward& node) {
   refuse_weight_gradient(node);
   const double smoothing = label_smoothing(args);
+  if (is_gradient_recorded() && smoothing == 0) {
+    return differentiate_formula(node, {"input"}, [&](const Tensors& in) -> Tensors {
+      return {nll_loss(log_softmax(in[0], class_dim(in[0].dim())), node.saved("target"),
+                       node.saved("weight"),
+                       {args.integer("ignore_index"), args.text("reduction")})};
+    });
+  }
   node.set(0, kCrossEntropyBackward(node.saved("input"), node.saved("target"),
                                     smoothing > 0 ? node.saved("weight") : Tensor(),
                                     node.saved("summary"), node.saved("divisor"), node.grad(),
@@ -251,9 +270,10 @@ const Op& kMseLossBackward = implement("mse_loss_backward", {.kernel = mse_loss_
 void mse_loss_gradient(const Arguments& args, Backward& node) {
   const double scale = 2 / mse_divisor(args, node.spec(0)->shape, node.spec(1)->shape);
   for (const int operand : {0, 1}) {
-    if (node.needs(operand))
-      node.set(operand,
-               kMseLossBackward(node.saved(operand), node.saved(1 - operand), node.grad(), scale));
+    if (!node.needs(operand)) continue;
+    const Tensor own = node.saved(operand), other = node.saved(1 - operand);
+    node.set(operand, is_gradient_recorded() ? (own - other) * (node.grad() * scale)
+                                             : kMseLossBackward(own, other, node.grad(), scale));
   }
 }
 

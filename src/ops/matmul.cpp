@@ -18,19 +18,29 @@ Array as_rows(const Array& array) {
   return reshape(array, {leading.numel(), array.size(-1)});
 }
 
-// [..., m] and [..., n] to [m, n]: the gradient of a matrix that every row was multiplied by.
-const Op& kSumOfOuterProducts =
-    implement("sum_of_outer_products", {.kernel = [](const Arguments& /*args*/, LocalCall& call) {
-                multiply_into(call.output(), as_rows(*call.inputs()[0]).transpose(0, 1),
-                              as_rows(*call.inputs()[1]));
-              }});
-
 // Each of the two factors, which are operands `kFirst` and the next, serves the other's gradient.
 template <int kFirst>
 bool saves_factor(const Backward& backward, int operand) {
   return (operand == kFirst && backward.needs(kFirst + 1)) ||
          (operand == kFirst + 1 && backward.needs(kFirst));
 }
+
+// [..., m] and [..., n] to [m, n]: the gradient of a matrix that every row was multiplied by.
+const Op& kSumOfOuterProducts =
+    implement("sum_of_outer_products",
+              {.kernel =
+                   [](const Arguments& /*args*/, LocalCall& call) {
+                     multiply_into(call.output(), as_rows(*call.inputs()[0]).transpose(0, 1),
+                                   as_rows(*call.inputs()[1]));
+                   },
+               .gradient =
+                   [](const Arguments& /*args*/, Backward& node) {
+                     if (node.needs("left"))
+                       node.set("left", linear(node.saved("right"), node.grad()));
+                     if (node.needs("right"))
+                       node.set("right", matmul(node.saved("left"), node.grad()));
+                   },
+               .saves_operand = saves_factor<0>});
 
 void matmul_kernel(const Arguments& /*args*/, LocalCall& call, kernels::Epilogue* epilogue) {
   const Array& a = *call.inputs()[0];

@@ -1,9 +1,13 @@
 #include <tessera/extend/backward.h>
 #include <tessera/ops/normalization.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
+#include <tessera/ops/views.h>
 
 #include <limits>
 
 #include "src/array/elementwise.h"
+#include "src/ops/recorded_gradient.h"
 #include "src/ops/rows.h"
 #include "strategies/reductions.h"
 
@@ -70,8 +74,28 @@ void var_backward_kernel(const Arguments& args, LocalCall& call) {
 
 const Op& kVarBackward = implement("var_backward", {.kernel = var_backward_kernel});
 
+void recorded_gradient(const Arguments& args, Backward& node, bool is_root, bool has_mean) {
+  differentiate_formula(node, {"input"}, [&](const Tensors& in) -> Tensors {
+    const DimsArg dims = args.has("dim") ? DimsArg(args.integers("dim")) : std::nullopt;
+    const Tensor x = in[0].to(accumulator_of(in[0].dtype()));
+    const Tensor center = mean(x, dims, {.keepdim = true});
+    const double count = static_cast<double>(reduced_count(args, x.shape()));
+    const Tensor variance = sum(pow(x - center, 2), dims, {.keepdim = args.flag("keepdim")}) /
+                            std::max(count - args.real("correction"), 0.0);
+    if (!is_root) {
+      Tensors results = {variance};
+      if (has_mean) results.push_back(reshape(center, variance.shape()));
+      return results;
+    }
+    // As in the fused gradient, a constant row has none.
+    const Tensor is_constant = variance == 0;
+    return {where(is_constant, 0, sqrt(where(is_constant, 1, variance)))};
+  });
+}
+
 template <bool kIsRoot, bool kHasMean>
 void var_gradient(const Arguments& args, Backward& node) {
+  if (is_gradient_recorded()) return recorded_gradient(args, node, kIsRoot, kHasMean);
   const auto dims = args.has("dim") ? std::optional(args.integers("dim")) : std::nullopt;
   // Where only the mean was used, a correction that leaves no divisor must not spoil its gradient.
   const double correction = node.grad().defined() ? args.real("correction") : 0;

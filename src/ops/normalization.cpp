@@ -2,10 +2,13 @@
 
 #include <tessera/extend/backward.h>
 #include <tessera/ops/normalization.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
 
 #include <limits>
 
 #include "src/array/elementwise.h"
+#include "src/ops/recorded_gradient.h"
 #include "src/ops/rows.h"
 
 namespace tessera {
@@ -59,8 +62,21 @@ void layer_norm_backward_kernel(const Arguments& args, LocalCall& call) {
 const Op& kLayerNormBackward =
     implement("layer_norm_backward", {.kernel = layer_norm_backward_kernel});
 
+void recorded_gradient(const Arguments& args, Backward& node, bool centers) {
+  if (node.needs("bias")) node.set("bias", node.grad());
+  differentiate_formula(node, {"input", "weight"}, [&](const Tensors& in) -> Tensors {
+    Dims dims;
+    for (int dim = args.integers("normalized_shape").rank(); dim > 0; --dim) dims.push_back(-dim);
+    Tensor x = in[0].to(accumulator_of(in[0].dtype()));
+    if (centers) x = x - mean(x, dims, {.keepdim = true});
+    x = x * rsqrt(mean(x * x, dims, {.keepdim = true}) + eps_of(args, in[0].dtype()));
+    return {in[1].defined() ? x * in[1] : x};
+  });
+}
+
 template <bool kCenters>
 void layer_norm_gradient(const Arguments& args, Backward& node) {
+  if (is_gradient_recorded()) return recorded_gradient(args, node, kCenters);
   const bool for_weight = node.needs("weight");
   const bool for_bias = node.needs("bias");
   Tensors gradients = kLayerNormBackward.all(

@@ -20,17 +20,19 @@ namespace {
 using expr::Expr;
 
 // sign(x) (|x| / norm)^(order - 1), a ratio that cannot overflow, and 0 at the kinks.
-const Op& kNormGradient = implement_formulas("norm_gradient", [](const Terms& in) -> expr::Exprs {
+Expr norm_slope(const Terms& in) {
   const DType type = promote(in.raw("input").type(), in.raw("gradient").type());
   const Expr x = cast(in.raw("input"), type);
   const Expr gradient = cast(in.raw("gradient"), type);
   const Expr signed_gradient = where(x < 0, -gradient, gradient);
   const double order = in.args.real("ord");
-  if (order == 1) return {where(x == 0, 0, signed_gradient)};
+  if (order == 1) return where(x == 0, 0, signed_gradient);
   const Expr norm = cast(in.raw("norm"), type);
-  if (order == 2) return {where(norm == 0, 0, x / norm * gradient)};
-  return {where((x == 0) | (norm == 0), 0, pow(abs(x) / norm, order - 1) * signed_gradient)};
-});
+  if (order == 2) return where(norm == 0, 0, x / norm * gradient);
+  return where((x == 0) | (norm == 0), 0, pow(abs(x) / norm, order - 1) * signed_gradient);
+}
+
+const Op& kNormGradient = implement("norm_gradient", from_formula(norm_slope));
 
 void norm_gradient(const Arguments& args, Backward& node) {
   const double order = args.real("ord");

@@ -95,8 +95,14 @@ void pooling_backward_kernel(const Arguments& /*args*/, LocalCall& call) {
   spread(out, rows, out.rank() - 2);
 }
 
-const Op& kPoolingBackward =
-    implement("adaptive_avg_pool2d_backward", {.kernel = pooling_backward_kernel});
+const Op& kPoolingBackward = implement(
+    "adaptive_avg_pool2d_backward",
+    {.kernel = pooling_backward_kernel,
+     .gradient = [](const Arguments& /*args*/, Backward& backward) {
+       const Shape& pooled = backward.spec("grad")->shape;
+       backward.set("grad",
+                    adaptive_avg_pool2d(backward.grad(), Dims(pooled.end() - 2, pooled.end())));
+     }});
 
 void pooling_gradient(const Arguments& /*args*/, Backward& backward) {
   backward.set("input", kPoolingBackward(like(backward.spec("input")), backward.grad()));

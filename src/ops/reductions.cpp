@@ -6,6 +6,7 @@
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
+#include "src/ops/recorded_gradient.h"
 #include "strategies/reductions.h"
 
 namespace tessera {
@@ -39,7 +40,13 @@ void prod_gradient(const Arguments& args, Backward& node) {
   const Tensor product =
       args.has("dim") ? prod(factors, args.integer("dim"), {.keepdim = true}) : prod(factors);
   const Tensor zeros = sum(is_zero, reduced_dims(args), {.keepdim = true});
-  const Tensor others = where(zeros == is_zero, product / factors, 0);
+  Tensor others = where(zeros == is_zero, product / factors, 0);
+  if (is_gradient_recorded()) {
+    // The others' product is 0 where one of them is, but has a slope along that one.
+    const Tensor own = where(is_zero, input, 0);
+    const Tensor other_zero = sum(own, reduced_dims(args), {.keepdim = true}) - own;
+    others = where(zeros - 1 == is_zero, product / factors * other_zero, others);
+  }
   node.set(0, others * with_kept_dims(args, node.grad(), input.shape()));
 }
 
@@ -127,7 +134,7 @@ Tensor with_kept_dims(const Arguments& args, const Tensor& result, const Shape& 
 Tensor share_among_extremes(const Arguments& args, const Tensor& values, Reduce reduce,
                             const Tensor& gradient) {
   const Tensors found =
-      kExtremeAndTies.all(values, reduced_dims(args), true, reduce == Reduce::max);
+      kExtremeAndTies.all(values.detach(), reduced_dims(args), true, reduce == Reduce::max);
   const Tensor share = with_kept_dims(args, gradient, values.shape()) / found[1];
   return where((values == found[0]) | isnan(values), share.to(gradient.dtype()), 0);
 }

@@ -51,7 +51,11 @@ void cumsum_kernel(const Arguments& args, LocalCall& call) {
   kernels::cumsum({out, terms, carry, dim, kIsReversed});
 }
 
-const Op& kCumsumReversed = implement("cumsum_reversed", {.kernel = cumsum_kernel<true>});
+const Op& kCumsumReversed = implement(
+    "cumsum_reversed",
+    {.kernel = cumsum_kernel<true>, .gradient = [](const Arguments& args, Backward& backward) {
+       backward.set("input", cumsum(backward.grad(), args.integer("dim")));
+     }});
 
 void cumsum_gradient(const Arguments& args, Backward& backward) {
   backward.set("input", kCumsumReversed(backward.grad(), args.integer("dim")));

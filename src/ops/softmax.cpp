@@ -1,9 +1,13 @@
 #include "src/array/kernels/softmax.h"
 
 #include <tessera/extend/backward.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
 #include <tessera/ops/softmax.h>
 
 #include "src/array/elementwise.h"
+#include "src/ops/recorded_gradient.h"
+#include "src/ops/reductions.h"
 #include "src/ops/rows.h"
 #include "strategies/reductions.h"
 #include "strategies/summaries.h"
@@ -58,6 +62,12 @@ const Op& kSoftmaxBackward = implement("softmax_backward", {.kernel = softmax_ba
 
 template <bool kIsLog>
 void softmax_gradient(const Arguments& args, Backward& node) {
+  if (is_gradient_recorded()) {
+    const Tensor result = node.saved("output");
+    const Tensor terms = kIsLog ? node.grad() : node.grad() * result;
+    const Tensor total = sum(terms, args.integer("dim"), {.keepdim = true});
+    return node.set(0, terms - (kIsLog ? exp(result) : result) * total);
+  }
   node.set(0, kSoftmaxBackward(node.saved("output"), node.grad(), args.integer("dim"), kIsLog,
                                node.spec(0)->dtype));
 }
@@ -97,6 +107,12 @@ const Op& kLogsumexpBackward =
     implement("logsumexp_backward", {.kernel = logsumexp_backward_kernel});
 
 void logsumexp_gradient(const Arguments& args, Backward& node) {
+  if (is_gradient_recorded()) {
+    const Tensor input = node.saved("input");
+    const Tensor wide = input.to(accumulator_of(input.dtype()));
+    const Tensor shares = exp(wide - logsumexp(wide, args.integers("dim"), {.keepdim = true}));
+    return node.set(0, shares * with_kept_dims(args, node.grad(), input.shape()));
+  }
   node.set(0, kLogsumexpBackward(node.saved("input"), node.saved("summary"), node.grad(),
                                  args.integers("dim"), args.flag("keepdim")));
 }

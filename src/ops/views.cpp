@@ -58,7 +58,14 @@ void unslice_kernel(const Arguments& args, LocalCall& call) {
        call.input("piece"));
 }
 
-const Op& kUnslice = implement("unslice", {.kernel = unslice_kernel});
+void unslice_gradient(const Arguments& args, Backward& node) {
+  const std::int64_t dim = args.integer("dim"), start = args.integer("start");
+  const std::int64_t step = args.integer("step"), count = node.spec("piece")->shape[dim];
+  const std::int64_t end = count == 0 ? start : start + (count - 1) * step + 1;
+  node.set("piece", slice(node.grad(), dim, start, end, step));
+}
+
+const Op& kUnslice = implement("unslice", {.kernel = unslice_kernel, .gradient = unslice_gradient});
 
 void pieces_gradient(const Arguments& args, Backward& node) {
   const Piece first = piece_of(args, node.spec(0)->shape, 0);
