@@ -38,11 +38,6 @@ Queue& resolve(const QueuePointer& queue, Device device) {
   return queue ? *queue : backend(device).default_queue();
 }
 
-const std::shared_ptr<Event>& event_of_write(Uses& uses, Device device) {
-  if (!uses.written) uses.written = resolve(uses.writer, device).record();
-  return uses.written;
-}
-
 void wait(const QueuePointer& queue, Device device, const std::shared_ptr<Event>& event) {
   if (event && !event->has_passed()) resolve(queue, device).wait_for(event);
 }
@@ -56,13 +51,19 @@ std::shared_ptr<Event> add_reader(const Storage& storage, Device device,
   if (uses.writer == queue) return nullptr;
   if (std::count(uses.readers.begin(), uses.readers.end(), queue) == 0)
     uses.readers.push_back(queue);
-  return event_of_write(uses, device);
+  if (!uses.written) uses.written = resolve(uses.writer, device).record();
+  return uses.written;
 }
 
-Uses take_uses(const Storage& storage) {
+// Forgets a block, and returns the queues that have used it. The writer may have read it too, after
+// the event of its write.
+std::vector<QueuePointer> take_users(const Storage& storage) {
   const std::lock_guard lock(table().mutex);
   auto entry = table().uses.extract(&storage);
-  return entry.empty() ? Uses() : std::move(entry.mapped());
+  if (entry.empty()) return {nullptr};
+  Uses& uses = entry.mapped();
+  uses.readers.push_back(std::move(uses.writer));
+  return std::move(uses.readers);
 }
 
 }  // namespace
@@ -110,11 +111,10 @@ void order_read(const Storage& storage, Device device, const QueuePointer& queue
 }
 
 void order_write(const Storage& storage, Device device, const QueuePointer& queue) {
-  Uses before = take_uses(storage);
+  const std::vector<QueuePointer> users = take_users(storage);
   if (queue) begin_uses(storage, queue);
-  if (before.writer != queue) wait(queue, device, event_of_write(before, device));
-  for (const QueuePointer& reader : before.readers) {
-    if (reader != queue) wait(queue, device, resolve(reader, device).record());
+  for (const QueuePointer& user : users) {
+    if (user != queue) wait(queue, device, resolve(user, device).record());
   }
 }
 
@@ -128,11 +128,10 @@ void begin_uses(const Storage& storage, const QueuePointer& queue) {
 }
 
 std::vector<LastUse> end_uses(const Storage& storage, Device device) {
-  Uses uses = take_uses(storage);
-  if (!uses.writer && uses.readers.empty()) return {};
-  uses.readers.push_back(uses.writer);
+  const std::vector<QueuePointer> users = take_users(storage);
+  if (users.size() == 1 && !users[0]) return {};
   std::vector<LastUse> last;
-  for (const QueuePointer& queue : uses.readers) {
+  for (const QueuePointer& queue : users) {
     if (std::shared_ptr<Event> event = resolve(queue, device).record())
       last.push_back({queue.get(), std::move(event)});
   }
