@@ -32,6 +32,7 @@ void run_backward(std::span<const Tensor> outputs, std::span<const Tensor> seeds
   on_behalf_of(caller, [&] { engine.seed(outputs, seeds); });
   run_turns(engine, caller, [&](Engine::Turn& turn) {
     if (turn.node->is_leaf) deposits.add(turn.node, std::move(turn.gradients[0]));
+    deposits.advance();
   });
   on_behalf_of(caller, [&] { deposits.finish(); });
 }
@@ -52,18 +53,18 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
                          CallSite site) {
   const Caller caller{"grad", site};
   Engine engine(options);
-  std::vector<Edge> targets;
-  std::multimap<const Node*, int> positions;
+  SmallVector<Edge, 4> edges;
+  SmallVector<Engine::Target, 4> targets;
   for (const Tensor& input : inputs) {
-    require(input.requires_grad(), "grad: input {} does not require gradients ({})", targets.size(),
+    const int position = static_cast<int>(edges.size());
+    require(input.requires_grad(), "grad: input {} does not require gradients ({})", position,
             site);
-    const Edge& edge = targets.emplace_back(up_to_date(input).edge);
-    positions.emplace(edge.node.get(), targets.size() - 1);
+    targets.push_back({edges.emplace_back(up_to_date(input).edge).node->sequence, position});
   }
+  std::sort(targets.begin(), targets.end());
   on_behalf_of(caller, [&] {
-    std::vector<Tensor> ends;
-    for (const GradMode recorded(true); const Tensor& output : outputs)
-      ends.push_back(unwrapped(output));
+    Tensors ends;
+    for (const Tensor& output : outputs) ends.push_back(Engine::standing_for(output));
     engine.restrict_to(targets, ends);
     engine.seed(ends, seeds);
   });
@@ -75,12 +76,15 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     gradients[position] = std::move(gradient);
   });
   run_turns(engine, caller, [&](Engine::Turn& turn) {
-    for (auto [entry, end] = positions.equal_range(turn.node.get()); entry != end; ++entry) {
-      const Edge& target = targets[entry->second];
-      Tensor gradient = turn.node->gradient_of(target.output, turn.gradients);
-      if (turn.node->is_leaf && std::next(entry) == end) turn.gradients.clear();
-      if (gradient.defined()) buckets.add(target, entry->second, std::move(gradient));
+    const Engine::Target own{turn.node->sequence};
+    for (auto [entry, end] = std::equal_range(targets.begin(), targets.end(), own); entry != end;
+         ++entry) {
+      const Edge& edge = edges[entry->position];
+      Tensor gradient = turn.node->gradient_of(edge.output, turn.gradients);
+      if (turn.node->is_leaf && entry + 1 == end) turn.gradients.clear();
+      if (gradient.defined()) buckets.add(edge, entry->position, std::move(gradient));
     }
+    buckets.advance();
   });
   on_behalf_of(caller, [&] { buckets.finish(); });
   return gradients;

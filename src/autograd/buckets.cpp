@@ -26,8 +26,8 @@ std::int64_t local_bytes(const TensorSpec& spec) {
   return bytes;
 }
 
-// The CPUs of one host do the copying themselves, so they have nothing to overlap, and a started
-// transfer would only add its staging.
+// The CPUs of one host do the copying themselves, so they have nothing to overlap, and a bucket
+// that waited would only leave the cache.
 bool gains_by_overlap(const Mesh& mesh) {
   const std::vector<int>& ranks = mesh.ranks();
   return mesh.device() != Device::cpu || std::any_of(ranks.begin(), ranks.end(), [&](int rank) {
@@ -60,17 +60,17 @@ std::string name_of(const Leaf* parameter) {
 
 void Buckets::add(const Edge& to, int tag, Tensor gradient) {
   const Spec& target = to.node->outputs[to.output];
-  const Spec given = spec_of(gradient);
+  const Spec& given = spec_of(gradient);
   if (target->layout.pending() ? given->layout == target->layout.resolved()
                                : given == target || given->layout == target->layout) {
     return receiver_(to, tag, owned(std::move(gradient)));
   }
-  if (const Leaf* parameter = parameter_at(to)) gradient = signed_by(*parameter, gradient);
   Line& line = lines_[given->layout.mesh().hash()];
-  line.open.addresses.emplace_back(to, tag);
-  line.open.gradients.push_back(std::move(gradient));
   line.open.bytes += local_bytes(*given);
   const std::int64_t usual = given->device == Device::cpu ? kCpuBucketBytes : kGpuBucketBytes;
+  if (const Leaf* parameter = parameter_at(to)) gradient = signed_by(*parameter, gradient);
+  line.open.addresses.emplace_back(to, tag);
+  line.open.gradients.push_back(std::move(gradient));
   if (line.open.bytes >= (bytes_ > 0 ? bytes_ : usual)) start(line);
 }
 
@@ -96,6 +96,7 @@ void Buckets::start(Line& line) {
     if (gains_by_overlap(bucket.gradients[0].mesh())) {
       bucket.finish = start_relayouts(bucket.gradients, layouts, false);
       line.in_flight.push_back(std::move(bucket));
+      ++in_flight_;
       return;
     }
     results = relayout_all(bucket.gradients, layouts, false);
@@ -106,6 +107,7 @@ void Buckets::start(Line& line) {
 void Buckets::land(Line& line) {
   Bucket bucket = std::move(line.in_flight.front());
   line.in_flight.pop_front();
+  --in_flight_;
   Tensors results = std::exchange(bucket.finish, nullptr)();
   hand_over(std::move(bucket), std::move(results));
 }

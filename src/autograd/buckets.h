@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include "collectives/progress.h"
 #include "src/dispatch/tensor_impl.h"
 
 namespace tessera {
@@ -22,6 +23,10 @@ class Buckets {
   // The receiver is called at once for a gradient that is in place, and else from a later `add` or
   // from `finish`.
   void add(const Edge& to, int tag, Tensor gradient);
+  // Between the steps of the pass, helps along the buckets that are in flight.
+  void advance() const {
+    if (in_flight_ > 0) advance_started_moves();
+  }
   void finish();
 
  private:
@@ -44,6 +49,7 @@ class Buckets {
   std::int64_t bytes_;
   Receiver receiver_;
   std::map<std::uint64_t, Line> lines_;
+  int in_flight_ = 0;
 };
 
 }  // namespace tessera

@@ -11,16 +11,27 @@
 namespace tessera {
 namespace {
 
-// The nodes that lie behind `starts`, and those, down to the one numbered `oldest`.
-std::vector<const Node*> reachable(std::vector<const Node*> starts, std::uint64_t oldest = 0) {
-  std::unordered_set<const Node*> seen(starts.begin(), starts.end());
-  for (std::size_t i = 0; i < starts.size(); ++i) {
-    for (const Edge& edge : starts[i]->next) {
-      if (edge.node && edge.node->sequence >= oldest && seen.insert(edge.node.get()).second)
-        starts.push_back(edge.node.get());
+using Nodes = SmallVector<const Node*, 8>;
+
+// The nodes in `frontier` and behind it, down to the one numbered `oldest`, youngest first. A heap
+// brings the repeats of a node together, which spares a small pass the cost of a set.
+Nodes reachable(Nodes frontier, std::uint64_t oldest = 0) {
+  const auto is_older = [](const Node* a, const Node* b) { return a->sequence < b->sequence; };
+  std::make_heap(frontier.begin(), frontier.end(), is_older);
+  Nodes found;
+  while (!frontier.empty()) {
+    std::pop_heap(frontier.begin(), frontier.end(), is_older);
+    const Node* node = frontier.back();
+    frontier.pop_back();
+    if (!found.empty() && found.back() == node) continue;
+    found.push_back(node);
+    for (const Edge& edge : node->next) {
+      if (!edge.node || edge.node->sequence < oldest) continue;
+      frontier.push_back(edge.node.get());
+      std::push_heap(frontier.begin(), frontier.end(), is_older);
     }
   }
-  return starts;
+  return found;
 }
 
 Recording* after_running_recorded() {
@@ -40,35 +51,35 @@ Engine::Engine(const BackwardOptions& options)
 }
 
 // A wrapper's history is that of the tensor that it stands for.
-Edge Engine::edge_of(const Tensor& tensor) {
+Tensor Engine::standing_for(const Tensor& output) {
+  if (!output.impl().wrapper) return output;
   const GradMode recorded(true);
-  return up_to_date(unwrapped(tensor)).edge;
+  return unwrapped(output);
 }
 
-void Engine::restrict_to(const std::vector<Edge>& targets, std::span<const Tensor> outputs) {
-  wanted_.emplace();
-  std::uint64_t oldest = UINT64_MAX;
-  for (const Edge& target : targets) {
-    wanted_->insert(target.node.get());
-    oldest = std::min(oldest, target.node->sequence);
-  }
-  std::vector<const Node*> nodes;
+void Engine::restrict_to(std::span<const Target> targets, std::span<const Tensor> outputs) {
+  is_restricted_ = true;
+  if (targets.empty()) return;
+  Nodes starts;
   for (const Tensor& output : outputs) {
-    if (const Node* node = up_to_date(output).edge.node.get()) nodes.push_back(node);
+    if (const Node* node = up_to_date(output).edge.node.get()) starts.push_back(node);
   }
-  nodes = reachable(std::move(nodes), oldest);
-  std::sort(nodes.begin(), nodes.end(),
-            [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
-  for (const Node* node : nodes) {
-    if (std::any_of(node->next.begin(), node->next.end(),
-                    [&](const Edge& edge) { return is_wanted(edge); })) {
-      wanted_->insert(node);
-    }
+  const Nodes nodes = reachable(std::move(starts), targets.front().sequence);
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    const Node& node = *nodes[i];
+    if (leads_on(node) || std::binary_search(targets.begin(), targets.end(), Target{node.sequence}))
+      wanted_.push_back(node.sequence);
   }
 }
 
 bool Engine::is_wanted(const Edge& edge) const {
-  return edge.node && (!wanted_ || wanted_->contains(edge.node.get()));
+  return edge.node && (!is_restricted_ ||
+                       std::binary_search(wanted_.begin(), wanted_.end(), edge.node->sequence));
+}
+
+bool Engine::leads_on(const Node& node) const {
+  return std::any_of(node.next.begin(), node.next.end(),
+                     [&](const Edge& edge) { return is_wanted(edge); });
 }
 
 void Engine::seed(std::span<const Tensor> outputs, std::span<const Tensor> seeds) {
@@ -81,7 +92,7 @@ void Engine::seed(std::span<const Tensor> outputs, std::span<const Tensor> seeds
 }
 
 void Engine::seed(const Tensor& output, const Tensor& given) {
-  const Edge edge = edge_of(output);
+  const Edge edge = up_to_date(standing_for(output)).edge;
   require(edge.node != nullptr,
           "this tensor has no history: nothing that it was made from requires gradients, or it "
           "was made under `NoGrad`");
@@ -103,10 +114,7 @@ Engine::Turn Engine::next() {
 void Engine::run(Turn& turn) {
   Node& node = *turn.node;
   Tensors& gradients = turn.gradients;
-  if (wanted_ && std::none_of(node.next.begin(), node.next.end(),
-                              [&](const Edge& edge) { return is_wanted(edge); })) {
-    return;
-  }
+  if (is_restricted_ && !leads_on(node)) return;
   const QueuesScope as_forward(node.queues.get());
   on_behalf_of({node.caller.op, node.caller.site, true}, [&] {
     for (std::size_t i = 0; i < gradients.size(); ++i) {
@@ -140,7 +148,8 @@ Tensors Engine::apply_recorded(Turn& turn) {
   for (Tensor& gradient : leaving) {
     if (gradient.defined()) gradient = with_history(gradient, {});
   }
-  refuse_derivative(leaving, sources, "its gradient is a fused kernel");
+  refuse_derivative(leaving, sources,
+                    "its gradient is fused, or not declared `twice_differentiable`");
   return leaving;
 }
 
@@ -155,8 +164,10 @@ void Engine::deliver(const Edge& edge, Tensor gradient) {
   // Nothing writes through a gradient, so a view may let go of its base.
   if (gradient.impl().view || (gradient.impl().edge.node && !options_.create_graph))
     gradient = with_history(gradient, options_.create_graph ? up_to_date(gradient).edge : Edge());
-  if (node.is_leaf && !last_readers_ && (gradient.layout().has_mesh() || node.hooks))
+  if (node.is_leaf && !last_readers_ &&
+      (node.hooks || !same_spec(spec_of(gradient), node.outputs[0]))) {
     find_last_readers();
+  }
 
   Turn& turn = waiting_[place_of(node)];
   if (!turn.node) turn = {edge.node, Tensors(node.outputs.size())};
@@ -169,15 +180,13 @@ void Engine::deliver(const Edge& edge, Tensor gradient) {
 }
 
 void Engine::find_last_readers() {
-  std::vector<const Node*> starts;
+  Nodes starts;
   if (running_ != nullptr) starts.push_back(running_);
   for (const auto& [place, turn] : waiting_) starts.push_back(turn.node.get());
   last_readers_.emplace();
   for (const Node* reader : reachable(std::move(starts))) {
     for (const Edge& edge : reader->next) {
-      if (!edge.node || !edge.node->is_leaf) continue;
-      std::uint64_t& last = last_readers_->try_emplace(edge.node.get(), UINT64_MAX).first->second;
-      last = std::min(last, reader->sequence);
+      if (edge.node && edge.node->is_leaf) (*last_readers_)[edge.node.get()] = reader->sequence;
     }
   }
   for (auto& [place, turn] : std::exchange(waiting_, {})) {

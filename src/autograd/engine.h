@@ -4,7 +4,6 @@
 
 #include <map>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "src/dispatch/history.h"
 #include "src/dispatch/recording.h"
@@ -21,11 +20,20 @@ class Engine {
 
   explicit Engine(const BackwardOptions& options);
 
-  // Where the gradient of a tensor goes.
-  static Edge edge_of(const Tensor& tensor);
+  // A node whose gradient is asked for, and a number that the asker gives it.
+  struct Target {
+    std::uint64_t sequence;
+    int position = 0;
 
-  // Comes before the seeds. Gradients then flow only where they lead to one of `targets`.
-  void restrict_to(const std::vector<Edge>& targets, std::span<const Tensor> outputs);
+    bool operator<(const Target& other) const { return sequence < other.sequence; }
+  };
+
+  // The tensor that has the history of `output`.
+  static Tensor standing_for(const Tensor& output);
+
+  // Comes before the seeds. Gradients then flow only where they lead to one of `targets`, which are
+  // sorted.
+  void restrict_to(std::span<const Target> targets, std::span<const Tensor> outputs);
   void seed(std::span<const Tensor> outputs, std::span<const Tensor> seeds);
 
   bool is_done() const { return waiting_.empty(); }
@@ -40,6 +48,7 @@ class Engine {
 
   void seed(const Tensor& output, const Tensor& given);
   bool is_wanted(const Edge& edge) const;
+  bool leads_on(const Node& node) const;
   Tensors apply_recorded(Turn& turn);
   void deliver(const Edge& edge, Tensor gradient);
   void find_last_readers();
@@ -53,7 +62,9 @@ class Engine {
   Node* running_ = nullptr;
   // Made only once some parameter gains by an early turn; until then their turns come late.
   std::optional<std::unordered_map<const Node*, std::uint64_t>> last_readers_;
-  std::optional<std::unordered_set<const Node*>> wanted_;
+  bool is_restricted_ = false;
+  // If so, the numbers of the nodes that gradients go to, in ascending order.
+  SmallVector<std::uint64_t, 8> wanted_;
 };
 
 }  // namespace tessera

@@ -11,6 +11,7 @@ class Deposits {
   explicit Deposits(std::int64_t bucket_bytes);
 
   void add(const std::shared_ptr<Node>& parameter, Tensor gradient);
+  void advance() const { buckets_.advance(); }
   // With the local sums of the parameters that this pass has not reached.
   void finish();
 

@@ -39,7 +39,8 @@ void Backward::record(const Call& call, std::span<TensorImpl* const> inputs,
                    [](const Tensor& result) { return is_floating(result.dtype()); })) {
     return;
   }
-  const auto node = std::make_shared<Backward>(call, std::move(plan));
+  // In one block with its counts, it would be too large for glibc's per-thread cache.
+  const std::shared_ptr node = std::make_unique<Backward>(call, std::move(plan));
   const Implementation& op = call.op.implementation;
   const int operand_count = static_cast<int>(inputs.size());
   for (const std::string_view name : op.saves) {
