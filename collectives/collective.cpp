@@ -111,7 +111,10 @@ bool Collective::can_share_memory(const Group& group, Device device) {
   return device == Device::cpu && group.is_on_one_host && job != nullptr && job->shared;
 }
 
-std::int64_t Collective::shared_round_bytes() { return SharedChannel::kRoundBytes; }
+std::int64_t Collective::shared_round_bytes() {
+  const Job* job = Job::current();
+  return job != nullptr && job->shared ? job->shared->round_bytes() : 0;
+}
 
 std::int64_t Collective::shared_slack(const Group& group, int dimensions) {
   return SharedChannel::slack(group.size(), dimensions);

@@ -136,7 +136,9 @@ void Job::settle() {
   if (shares_gpus && gpu != 0) gpu_transport->allow_shared_gpus();
   log_at(LogLevel::info, "is one of {} ranks, {} of them on this host; device {}; shared memory {}",
          this_process.world_size, this_process.local_size, this_process.default_device,
-         shared ? "on" : "off");
+         !shared           ? "off"
+         : shared->lends() ? "on, with tensors read in place"
+                           : "on");
 }
 
 Transport& Job::transport(Device device) {
@@ -164,7 +166,7 @@ void Job::finish() {
 
   if (has_used_gpu_) gpu_transport->close();
   watch.close();
-  if (shared) shared->close();
+  shared.reset();
   check_mpi(MPI_Comm_free(&communicator));
   abandon();
   delete this;
@@ -177,9 +179,9 @@ void Job::abandon() {
 }
 
 bool Job::claim_last_word() {
-  if (shared && !shared->claim_last_word()) return false;
+  if (!claim_last_word_on_host()) return false;
   const bool is_decided = shared && this_process.local_size == this_process.world_size;
-  return is_decided || watch.claim_last_word();
+  return is_decided || !is_own_thread() || watch.claim_last_word();
 }
 
 }  // namespace comm

@@ -23,6 +23,8 @@ class Job {
   void abandon();
   // For a rank that is about to end the job: whether it should be the one to say why.
   bool claim_last_word();
+  // The same as far as shared memory can tell, which a signal handler may ask.
+  bool claim_last_word_on_host() { return !shared || shared->claim_last_word(); }
 
   Transport& transport(Device device);
   // Waits for the open checks and for what is under way on a GPU.

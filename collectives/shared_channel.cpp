@@ -1,19 +1,33 @@
 #include "collectives/shared_channel.h"
 
+#include <tessera/memory.h>
+
 #include <atomic>
 #include <cstring>
 
 #include "src/array/backend.h"
 #include "src/array/elementwise.h"
+#include "strategies/itinerary.h"
 
 namespace tessera::comm {
 namespace {
 
+using cpu::MemoryFile;
+using cpu::round_up;
+
 constexpr std::int64_t kLine = 64;
 constexpr std::int64_t kPage = 4096;
+// Below this, a copy costs less than waiting until the piece has been read.
+constexpr std::int64_t kSmallestLoan = 32 << 10;
+// Marks a place in an outbox that holds not a piece, but its offset in the file and its strides.
+constexpr std::uint32_t kIsLoan = 1;
 
-constexpr std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
-  return (bytes + step - 1) / step * step;
+// Where every piece goes through an outbox, that has to stay in cache.
+std::int64_t round_bytes_if(bool lends) { return lends ? routing::kStagingBytes : 256 << 10; }
+
+bool holds_for_all(bool holds, MPI_Comm host) {
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &holds, 1, MPI_C_BOOL, MPI_LAND, host));
+  return holds;
 }
 
 // Announces a round to one reader, in one cache line.
@@ -32,8 +46,8 @@ struct alignas(2 * kLine) Counter {
 };
 
 // A round may hold both phases of a reduction.
-std::int64_t slot_bytes(int ranks) {
-  return round_up(2 * (SharedChannel::kRoundBytes + SharedChannel::slack(ranks, kMaxRank)), kPage);
+std::int64_t slot_bytes(int ranks, bool lends) {
+  return round_up(2 * (round_bytes_if(lends) + SharedChannel::slack(ranks, kMaxRank)), kPage);
 }
 
 }  // namespace
@@ -80,34 +94,34 @@ std::int64_t SharedChannel::slack(int group_size, int dimensions) {
 std::unique_ptr<SharedChannel> SharedChannel::open(MPI_Comm host, const std::vector<int>& ranks,
                                                    Watch& watch) {
   const int size = static_cast<int>(ranks.size());
-  const std::int64_t bytes = kPage + Mailbox::bytes_before_outbox(size) + kSlots * slot_bytes(size);
-  MPI_Win window = MPI_WIN_NULL;
-  void* base = nullptr;
-  int is_open =
-      MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, host, &base, &window) == MPI_SUCCESS;
-  if (is_open != 0) std::memset(base, 0, kPage + Mailbox::bytes_before_outbox(size));
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &is_open, 1, MPI_INT, MPI_MIN, host));
-  return std::unique_ptr<SharedChannel>(is_open != 0 ? new SharedChannel(window, ranks, watch)
-                                                     : nullptr);
+  const bool lends = holds_for_all(MemoryFile::own().can_hold_blocks(), host);
+  const std::int64_t bytes = Mailbox::bytes_before_outbox(size) + kSlots * slot_bytes(size, lends);
+  std::vector offers(size, PeerMemory::offer(bytes));
+  check_mpi(MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, offers.data(), sizeof(offers[0]),
+                          MPI_BYTE, host));
+  auto memory = std::make_unique<PeerMemory>(offers, bytes);
+  if (!holds_for_all(memory->is_complete(), host)) return nullptr;
+  MemoryFile::own().set_holds_blocks(lends);
+  // The blocks that it has cached could not be lent.
+  empty_cache(Device::cpu);
+  return std::unique_ptr<SharedChannel>(new SharedChannel(std::move(memory), ranks, lends, watch));
 }
 
-SharedChannel::SharedChannel(MPI_Win window, const std::vector<int>& ranks, Watch& watch)
-    : window_(window),
+SharedChannel::SharedChannel(std::unique_ptr<PeerMemory> memory, const std::vector<int>& ranks,
+                             bool lends, Watch& watch)
+    : memory_(std::move(memory)),
+      lends_(lends),
+      round_bytes_(round_bytes_if(lends)),
       watch_(watch),
-      slot_bytes_(slot_bytes(static_cast<int>(ranks.size()))),
+      slot_bytes_(slot_bytes(static_cast<int>(ranks.size()), lends)),
       neighbours_(ranks.size()),
       local_rank_of_(this_process.world_size),
       self_(&neighbours_[this_process.local_rank]) {
   const int size = static_cast<int>(ranks.size());
   for (int local = 0; local < size; ++local) {
-    MPI_Aint bytes = 0;
-    int unit = 0;
-    std::byte* base = nullptr;
-    check_mpi(MPI_Win_shared_query(window, local, &bytes, &unit, &base));
     Neighbour& neighbour = neighbours_[local];
     neighbour.rank = ranks[local];
-    // MPI does not align segments, but every rank maps them at the same place within a page.
-    neighbour.segment = base + (kPage - reinterpret_cast<std::uintptr_t>(base) % kPage) % kPage;
+    neighbour.segment = memory_->segment(local);
     neighbour.outbox = Array::borrowed(neighbour.segment + Mailbox::bytes_before_outbox(size),
                                        {kSlots * slot_bytes_}, u8, Device::cpu);
     local_rank_of_[ranks[local]] = local;
@@ -121,9 +135,7 @@ SharedChannel::SharedChannel(MPI_Win window, const std::vector<int>& ranks, Watc
   }
 }
 
-SharedChannel::~SharedChannel() = default;
-
-void SharedChannel::close() { check_mpi(MPI_Win_free(&window_)); }
+SharedChannel::~SharedChannel() { MemoryFile::own().set_holds_blocks(false); }
 
 bool SharedChannel::claim_last_word() {
   return reinterpret_cast<Counter*>(neighbours_[0].segment)->value.fetch_add(1) == 0;
@@ -131,21 +143,21 @@ bool SharedChannel::claim_last_word() {
 
 void SharedChannel::begin_collective(const Handshake& handshake) {
   // An exception may have cut the last one short.
-  end_round();
+  forget_round();
   handshake_ = handshake;
 }
 
-void SharedChannel::wait_for_slot() {
-  for (const Neighbour* reader : readers_[slot_]) {
-    if (reader->notices_acknowledged >= reader->slot_notice[slot_]) continue;
+void SharedChannel::wait_for_slot(int slot) {
+  for (const Neighbour* reader : readers_[slot]) {
+    if (reader->notices_acknowledged >= reader->slot_notice[slot]) continue;
     watch_.wait(
         [&] {
           return reader->from->notices_read.value.load(std::memory_order_acquire) >=
-                 reader->slot_notice[slot_];
+                 reader->slot_notice[slot];
         },
-        [&] { return std::vector{reader->slot_meeting[slot_]}; });
+        [&] { return std::vector{reader->slot_meeting[slot]}; });
   }
-  readers_[slot_].clear();
+  readers_[slot].clear();
 }
 
 std::int64_t SharedChannel::reserve(std::int64_t bytes) {
@@ -156,14 +168,36 @@ std::int64_t SharedChannel::reserve(std::int64_t bytes) {
   return offset;
 }
 
+std::uint32_t SharedChannel::put(Array part) {
+  const std::optional<std::int64_t> in_file =
+      part.nbytes() >= kSmallestLoan ? MemoryFile::own().offset_of(part.data()) : std::nullopt;
+  if (!in_file) {
+    const std::int64_t place = reserve(part.nbytes());
+    kernels::copy(self_->outbox.reinterpret(part.dtype(), part.shape(), place), part);
+    return place;
+  }
+  const std::int64_t place = reserve((1 + part.rank()) * sizeof(std::int64_t));
+  auto* loan = reinterpret_cast<std::int64_t*>(self_->outbox.data() + place);
+  loan[0] = *in_file;
+  std::copy(part.strides().begin(), part.strides().end(), loan + 1);
+  lent_.push_back(std::move(part));
+  return place | kIsLoan;
+}
+
+Array SharedChannel::take(const Neighbour& sender, std::uint32_t place, const Array& like) {
+  if ((place & kIsLoan) == 0) return sender.outbox.reinterpret(like.dtype(), like.shape(), place);
+  const auto* loan = reinterpret_cast<const std::int64_t*>(sender.outbox.data() + place - kIsLoan);
+  return memory_->view(local_rank_of_[sender.rank], loan[0], like,
+                       Dims(loan + 1, loan + 1 + like.rank()));
+}
+
 void SharedChannel::send(std::span<const int> peers, Array part) {
-  if (receivers_.empty()) wait_for_slot();
-  const std::int64_t offset = reserve(part.nbytes());
-  kernels::copy(self_->outbox.reinterpret(part.dtype(), part.shape(), offset), part);
+  if (receivers_.empty()) wait_for_slot(slot_);
+  const std::uint32_t offset = put(std::move(part));
   for (const int peer : peers) {
     Neighbour& receiver = neighbours_[local_rank_of_[peer]];
     if (receiver.offsets.empty()) receivers_.push_back(&receiver);
-    receiver.offsets.push_back(static_cast<std::uint32_t>(offset));
+    receiver.offsets.push_back(offset);
   }
 }
 
@@ -236,7 +270,7 @@ std::span<const Array> SharedChannel::finish() {
     const std::uint32_t offset =
         index == 0 ? sender.notice->first
                    : sender.outbox.data<std::uint32_t>()[sender.notice->table / 4 + index];
-    Array arrived = sender.outbox.reinterpret(item.array.dtype(), item.array.shape(), offset);
+    Array arrived = take(sender, offset, item.array);
     if (item.is_expected) {
       expected_.push_back(std::move(arrived));
     } else {
@@ -246,7 +280,16 @@ std::span<const Array> SharedChannel::finish() {
   return expected_;
 }
 
+// What was lent may be written as soon as the round is over.
 void SharedChannel::end_round() {
+  forget_round();
+  memory_->trim();
+  if (lent_.empty()) return;
+  for (int slot = 0; slot < kSlots; ++slot) wait_for_slot(slot);
+  lent_.clear();
+}
+
+void SharedChannel::forget_round() {
   for (Neighbour* sender : senders_) {
     sender->to->notices_read.value.store(sender->notices_read, std::memory_order_release);
     sender->is_sender = false;

@@ -5,25 +5,27 @@
 #include <vector>
 
 #include "collectives/channel.h"
+#include "collectives/peer_memory.h"
 #include "collectives/watch.h"
 
 namespace tessera::comm {
 
-// The channel between ranks of one host. Each rank has an outbox in shared memory, small enough to
-// stay in cache. It packs a piece there once, however many ranks want it, and they read it in
-// place, straight into their results. One collective uses it at a time.
+// The channel between ranks of one host, which read each other's pieces in place, straight into
+// their results. A large piece is lent where it lies. Any other is packed into its sender's outbox,
+// once however many ranks want it. One collective uses the channel at a time.
 class SharedChannel final : public Channel {
  public:
   // The most that a rank sends in each phase of a round, not counting `slack`.
-  static constexpr std::int64_t kRoundBytes = 256 << 10;
+  std::int64_t round_bytes() const { return round_bytes_; }
+  // Whether the host's ranks keep their large tensors where the others can read them.
+  bool lends() const { return lends_; }
   // What padding and bookkeeping may add to one tensor's share of a round.
   static std::int64_t slack(int group_size, int dimensions);
 
-  // Collective over `host`, whose members are `ranks` of the job. Null if MPI has no such memory.
+  // Collective over `host`, whose members are `ranks` of the job. Null where the system
+  // keeps them from each other's memory.
   static std::unique_ptr<SharedChannel> open(MPI_Comm host, const std::vector<int>& ranks,
                                              Watch& watch);
-  // Collective.
-  void close();
 
   // Whether this rank is the first of its host to ask.
   bool claim_last_word();
@@ -36,6 +38,7 @@ class SharedChannel final : public Channel {
   std::span<const Array> finish() override;
   void end_round() override;
 
+  // No rank of the host may use the channel any more.
   ~SharedChannel() override;
 
  private:
@@ -49,13 +52,19 @@ class SharedChannel final : public Channel {
     bool is_expected;
   };
 
-  SharedChannel(MPI_Win window, const std::vector<int>& ranks, Watch& watch);
-  void wait_for_slot();
+  SharedChannel(std::unique_ptr<PeerMemory> memory, const std::vector<int>& ranks, bool lends,
+                Watch& watch);
+  void wait_for_slot(int slot);
+  std::uint32_t put(Array part);
+  Array take(const Neighbour& sender, std::uint32_t place, const Array& like);
+  void forget_round();
   std::int64_t reserve(std::int64_t bytes);
   void add_incoming(int peer, Array array, bool is_expected);
   void wait_for_notice(Neighbour& sender);
 
-  MPI_Win window_;
+  std::unique_ptr<PeerMemory> memory_;
+  bool lends_;
+  std::int64_t round_bytes_;
   Watch& watch_;
   Handshake handshake_;
   std::int64_t slot_bytes_;
@@ -71,6 +80,8 @@ class SharedChannel final : public Channel {
   std::vector<Neighbour*> senders_;
   std::vector<Incoming> incoming_;
   std::vector<Array> expected_;
+  // Kept until their readers are done, even if the round is cut short.
+  std::vector<Array> lent_;
 };
 
 }  // namespace tessera::comm

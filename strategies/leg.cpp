@@ -8,6 +8,8 @@ namespace {
 // Below this size, and up to this many senders, a second round costs more than the bytes it saves.
 constexpr std::int64_t kOneRoundBytes = 64 << 10;
 constexpr int kOneRoundSenders = 8;
+// From this size, parts come from memory, and reading fewer of them repays a second round.
+constexpr std::int64_t kUncachedBytes = 2 << 20;
 // Adding up this many pieces again is quicker than looking their sum up.
 constexpr int kFewPieces = 32;
 
@@ -124,10 +126,11 @@ void Leg::divide_reduction(AxisSet copies, Aim aim) {
   scattered = copies & (aim == Aim::fewest_bytes ? ~source.sharded : reduced);
   if (aim == Aim::fewest_bytes) return;
   const int senders = source.count(reduced | gathered);
-  const bool is_small =
-      from.numel() * size_of(from.dtype) < kOneRoundBytes && senders <= kOneRoundSenders;
+  const std::int64_t bytes = from.numel() * size_of(from.dtype);
+  const bool is_small = bytes < kOneRoundBytes && senders <= kOneRoundSenders;
   // Two ranks that hold the two parts of all that they need send as much either way.
-  const bool saves_nothing = senders == 2 && (source.sharded & ~idle) == 0 && from.held == to.held;
+  const bool saves_nothing = senders == 2 && (source.sharded & ~idle) == 0 &&
+                             from.held == to.held && bytes < kUncachedBytes;
   if (is_small || saves_nothing) gathered = scattered = 0;
 }
 

@@ -14,17 +14,31 @@ constexpr std::size_t kLeastMapped = std::size_t{64} << 20;
 // Arrays that a kernel walks in step would otherwise meet in the same sets of every cache.
 constexpr std::size_t kSkew = 17 * kCacheLine;
 
-std::size_t round_up(std::size_t bytes, std::size_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
-
 std::size_t span_of(std::size_t bytes) { return round_up(bytes, kCacheLine) + kSkew; }
+
+}  // namespace
 
 std::byte* page_of(std::byte* address) {
   return address - reinterpret_cast<std::uintptr_t>(address) % kPage;
 }
 
-}  // namespace
+std::byte* map_aligned(std::size_t bytes, int access) {
+  void* mapped = mmap(nullptr, bytes + kPage, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  auto* room = static_cast<std::byte*>(mapped);
+  std::byte* start = page_of(room + kPage - 1);
+  if (start != room) munmap(room, start - room);
+  munmap(start + bytes, room + kPage - start);
+  return start;
+}
+
+std::byte* HugePages::map_pages(std::size_t bytes) {
+  std::byte* start = map_aligned(bytes, PROT_READ | PROT_WRITE);
+  if (start != nullptr) madvise(start, bytes, MADV_HUGEPAGE);
+  return start;
+}
+
+void HugePages::unmap_pages(std::byte* start, std::size_t bytes) { munmap(start, bytes); }
 
 void* HugePages::allocate(std::size_t bytes) {
   const std::size_t span = span_of(bytes);
@@ -43,16 +57,11 @@ void HugePages::release(void* block, std::size_t bytes) {
 
 bool HugePages::map_more(std::size_t bytes) {
   const std::size_t size = std::max(round_up(bytes, kPage), kLeastMapped);
-  void* mapped =
-      mmap(nullptr, size + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return false;
+  std::byte* start = map_pages(size);
+  if (start == nullptr) return false;
   if (next_ != nullptr) unmap(next_, end_);
-  auto* start = static_cast<std::byte*>(mapped);
-  next_ = page_of(start + kPage - 1);
-  end_ = next_ + size;
-  if (next_ != start) munmap(start, next_ - start);
-  munmap(end_, start + size + kPage - end_);
-  madvise(next_, size, MADV_HUGEPAGE);
+  next_ = start;
+  end_ = start + size;
   return true;
 }
 
@@ -61,7 +70,7 @@ void HugePages::unmap(std::byte* begin, std::byte* end) {
   std::byte* last = page_of(end - 1);
   std::byte* from = leave_to_others(first) ? first + kPage : first;
   std::byte* to = last != first && leave_to_others(last) ? last : last + kPage;
-  if (from < to) munmap(from, to - from);
+  if (from < to) unmap_pages(from, to - from);
 }
 
 bool HugePages::leave_to_others(const std::byte* page) {
