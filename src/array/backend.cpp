@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 
 #include "src/array/kernel.h"
 #include "src/array/ordering.h"
@@ -18,6 +19,8 @@ struct Registered {
 
 constinit std::array<Registered, 2> backends;
 constinit Fault adopted;
+// So that one thread alone throws a fault.
+constinit std::mutex fault_mutex;
 
 std::vector<const KernelSlot*>& kernel_slots() {
   static std::vector<const KernelSlot*> slots;
@@ -67,10 +70,14 @@ Fault peek_fault() {
 }
 
 void adopt_fault(const Fault& fault) {
+  if (fault.kind == Fault::none) return;
+  const std::lock_guard lock(fault_mutex);
   if (adopted.kind == Fault::none) adopted = fault;
 }
 
 void throw_if_faulted() {
+  if (peek_fault().kind == Fault::none) return;
+  const std::lock_guard lock(fault_mutex);
   const Fault fault = peek_fault();
   if (fault.kind == Fault::none) return;
   adopted = {};

@@ -1,5 +1,7 @@
 #include "src/dispatch/history.h"
 
+#include <atomic>
+
 #include <tessera/autograd.h>
 
 #include "src/array/elementwise.h"
@@ -54,7 +56,8 @@ std::shared_ptr<const Remake> remake_for(const TensorImpl& tensor) {
 
 Generator next_draw(Generator& generator) {
   if (this_thread_rerun != nullptr) return this_thread_rerun->draw(generator);
-  return {generator.seed, generator.draws++};
+  // Threads that share a generator get different draws.
+  return {generator.seed, std::atomic_ref(generator.draws)++};
 }
 
 Tensor with_history(const Tensor& values, Edge edge) {

@@ -1,6 +1,8 @@
 #include <tessera/extend/node.h>
 #include <tessera/extend/wrapper.h>
 
+#include <mutex>
+
 #include "collectives/checks.h"
 #include "src/array/elementwise.h"
 #include "src/dispatch/caller.h"
@@ -12,6 +14,12 @@
 #include "src/layout/process.h"
 
 namespace tessera {
+namespace {
+
+// Reading a plain tensor may cache its hash, and several threads may read one at once.
+constinit std::mutex plain_caches;
+
+}  // namespace
 
 Dims dense_strides(const Dims& strides, const Shape& shape) {
   if (strides.empty()) return {};
@@ -40,6 +48,8 @@ Tensor bare_alias(const TensorImpl& tensor) {
   impl.strides = tensor.strides;
   impl.is_rank_local = tensor.is_rank_local;
   if (tensor.spec->layout.pending()) tensor.derived();
+  std::unique_lock lock(plain_caches, std::defer_lock);
+  if (!tensor.spec->layout.has_mesh()) lock.lock();
   impl.cache = tensor.cache;
   return alias;
 }
@@ -52,13 +62,16 @@ Dims strides_of(const Tensor& tensor) { return strides_of(tensor.impl()); }
 
 std::uint64_t content_hash(TensorImpl& tensor) {
   if (this_process.dry_run) return 0;
-  std::optional<std::uint64_t>& hash = tensor.derived().content_hash;
-  if (!hash) {
-    before_reading(tensor.local);
-    const Array host = contiguous(to_device(tensor.local, Device::cpu));
-    hash = hash_bytes({host.data<char>(), static_cast<std::size_t>(host.nbytes())});
-  }
-  return *hash;
+  std::unique_lock lock(plain_caches);
+  if (const std::optional<std::uint64_t> known = tensor.derived().content_hash) return *known;
+  lock.unlock();
+  before_reading(tensor.local);
+  const Array host = contiguous(to_device(tensor.local, Device::cpu));
+  const std::uint64_t hash =
+      hash_bytes({host.data<char>(), static_cast<std::size_t>(host.nbytes())});
+  lock.lock();
+  tensor.derived().content_hash = hash;
+  return hash;
 }
 
 std::uint64_t lineage_on(const Mesh& mesh, TensorImpl& tensor) {

@@ -1,6 +1,7 @@
 #include <tessera/factories.h>
 #include <tessera/ops/pointwise.h>
 
+#include <atomic>
 #include <cmath>
 #include <numbers>
 
@@ -62,13 +63,18 @@ Tensor draw(const Op& op, Generator* given, const Tensor& first, const Args&... 
   Generator& generator = given != nullptr            ? *given
                          : first.layout().has_mesh() ? mesh_generator()
                                                      : plain_generator();
-  // A call that is refused draws nothing.
-  Generator advanced = generator;
-  const Generator state = next_draw(advanced);
-  Tensor result = op(first, args..., static_cast<std::int64_t>(state.seed),
-                     static_cast<std::int64_t>(state.draws));
-  generator = advanced;
-  return result;
+  const std::atomic_ref draws(generator.draws);
+  const std::uint64_t before = draws;
+  const Generator state = next_draw(generator);
+  try {
+    return op(first, args..., static_cast<std::int64_t>(state.seed),
+              static_cast<std::int64_t>(state.draws));
+  } catch (...) {
+    // A call that is refused gives its draw back, unless that was an old one or is not the latest.
+    std::uint64_t next = state.draws + 1;
+    if (state.draws >= before) draws.compare_exchange_strong(next, state.draws);
+    throw;
+  }
 }
 
 // `generate` gets a tensor without values, whose pending axes are replicated, and makes one like

@@ -4,6 +4,7 @@
 #include <tessera/extend/local_call.h>
 
 #include <map>
+#include <mutex>
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/plan.h"
@@ -95,6 +96,9 @@ Derivative derive(const Arguments& args, const Plan& plan, std::uint64_t wanted,
 
 const Derivative& derivative_for(const Arguments& args, const Plan& plan, std::uint64_t needed,
                                  const Formulas& formulas) {
+  // A backward pass may run on another thread than the one whose plan this is.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   auto& known = built_for(args, plan, formulas).derivatives;
   const auto found = known.find(needed);
   return found != known.end() ? found->second
