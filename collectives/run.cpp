@@ -9,6 +9,7 @@
 
 #include "collectives/checks.h"
 #include "collectives/collective.h"
+#include "collectives/crashes.h"
 #include "collectives/dry_run.h"
 #include "collectives/job.h"
 #include "collectives/report.h"
@@ -22,6 +23,8 @@ using comm::Job;
 constexpr unsigned kDeferSeconds = 10;
 
 constinit bool is_guest = false;
+// A child that the program forks is no rank.
+constinit pid_t process_of_rank = 0;
 volatile std::sig_atomic_t has_had_sigterm = 0;
 
 bool has_launcher() {
@@ -46,11 +49,17 @@ int report(const std::optional<std::string>& failure) {
   if (!speaks) sleep(kDeferSeconds);
   report(failure);
   // Open MPI 4 would bury the message under a banner. Setting this from the start would also hide
-  // what it says of its own failures.
+  // what it says of its own failures. Other libraries, Open MPI 5 too, have no such symbol.
   if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet"))
     *static_cast<bool*>(is_quiet) = true;
   MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
+}
+
+// The other ranks would wait for this one, and the launcher could not say why it has gone.
+void on_early_exit(int status, void* /*unused*/) {
+  if (Job::current() == nullptr || getpid() != process_of_rank) return;
+  end_job(fmt::format("the program called exit({}) within `run`: return or throw instead", status));
 }
 
 // A guest may not end the job, so it makes the other ranks throw where they wait.
@@ -78,10 +87,17 @@ int run(int argc, char** argv, const std::function<void()>& program) {
         "MPI has been started before `run`: in a program that uses MPI itself, or runs "
         "several jobs, use `MpiGuest` from <tessera/mpi.h>");
   }
-  if (!has_launcher() || is_dry_run_asked_for()) return run_alone(program);
+  const std::vector<int> crash_signals = comm::unhandled_crash_signals();
+  if (!has_launcher() || is_dry_run_asked_for()) {
+    comm::report_crashes(crash_signals);
+    return run_alone(program);
+  }
 
   int threading = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+  comm::report_crashes(crash_signals);
+  process_of_rank = getpid();
+  on_exit(on_early_exit, nullptr);
   const std::optional<std::string> failure = failure_of([&] {
     Job::start(MPI_COMM_WORLD).settle();
     run_with_report(program);

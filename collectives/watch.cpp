@@ -40,8 +40,8 @@ std::string disagreement(const Side& one, const Side& other) {
   const char* advice =
       a.pattern == b.pattern
           ? "The calls are alike, but their tensors were not made alike: look for tensors that are "
-            "used in another order, seeds that differ, and plain tensors or numbers that differ "
-            "between ranks."
+            "used in another order, seeds that differ, parameters that only some ranks make or "
+            "use, and plain tensors or numbers that differ between ranks."
           : "Every rank of a mesh must make the same calls, in the same order and with the same "
             "shapes. Reading or printing a tensor that is not replicated is such a call: read it "
             "on every rank, and then print it on one.";

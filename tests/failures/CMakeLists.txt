@@ -6,3 +6,9 @@ target_compile_definitions(test_failures PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPI
   TESSERA_LAUNCH="${PROJECT_SOURCE_DIR}/scripts/launch" TESSERA_SELF="$<TARGET_FILE:test_failures>")
 add_test(NAME test_failures COMMAND test_failures)
 set_tests_properties(test_failures PROPERTIES TIMEOUT 600)
+
+if(TARGET tessera_simulated)
+  add_test(NAME simulated.failures COMMAND test_failures [gpu])
+  set_tests_properties(simulated.failures PROPERTIES LABELS simulated TIMEOUT 600 ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tessera_simulated>;CUDA_VISIBLE_DEVICES=unset:;SIMULATED_GPUS=set:2")
+endif()

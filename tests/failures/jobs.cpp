@@ -1,38 +1,100 @@
 // The jobs that the tests launch: `test_failures --job NAME`.
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
 #include <tessera/mpi.h>
 #include <tessera/tessera.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <map>
+#include <thread>
 
+#include "src/dispatch/tensor_impl.h"
 #include "tests/support/catch.h"
 
 using namespace tessera;
 
 namespace {
 
-Mesh line() { return Mesh({{"x", world_size()}}, Device::cpu); }
+Mesh line() {
+  return Mesh({{"x", world_size()}},
+              std::getenv("ON_GPUS") != nullptr ? Device::cuda : Device::cpu);
+}
 Tensor shards(std::int64_t size) { return ones({size}, {line(), {Shard(0)}}); }
 void never_return() { sleep(100); }
 
+// Rank 0 is busy, and the others wait for it.
+void on_rank_1(void (*mishap)()) {
+  if (rank() == 0) never_return();
+  if (rank() == 1) mishap();
+  barrier();
+}
+
+// The op reads memory that is gone.
+void crash_in_an_op() {
+  const Tensor x = ones({1 << 20}).to(Device::cpu);
+  mprotect(x.impl().local.data(), x.impl().local.nbytes(), PROT_NONE);
+  exp(x);
+}
+
+int overflow_stack(int depth) {
+  volatile char frame[4096] = {};
+  return depth < 0 ? 0 : overflow_stack(depth + 1) + frame[0];
+}
+
+Tensor mebibytes(std::int64_t count) { return empty({count << 18}, {.device = Device::cpu}); }
+
+// Under the limit there is room for a second tensor only once the cached first is freed.
+void outgrow_address_space() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlim_t bytes = pages * getpagesize() + (100 << 20);
+  const rlimit limit = {bytes, bytes};
+  setrlimit(RLIMIT_AS, &limit);
+  mebibytes(60);
+  const Tensor held = mebibytes(64);
+  neg(held);
+}
+
+// Linux would grant it, being less than the host has in all.
+void outgrow_host() {
+  struct sysinfo host = {};
+  sysinfo(&host);
+  const Tensor one = zeros({1}, {.device = Device::cpu});
+  neg(expand(one, {static_cast<std::int64_t>((host.totalram + host.totalswap) / 4)}));
+}
+
 const std::map<std::string, void (*)()> kJobs = {
     {"fine", [] { println("sum {}", sum(shards(6)).item<int>()); }},
-    {"one_throws",
-     [] {
-       if (rank() == 0) never_return();
-       require(rank() != 1, "the disk is full");
-       barrier();
-     }},
+    {"one_throws", [] { on_rank_1([] { fail("the disk is full"); }); }},
     {"all_throw",
      [] {
        Mesh({{"x", 7}});
      }},
-    {"killed",
+    {"killed", [] { on_rank_1([] { std::raise(SIGKILL); }); }},
+    {"aborts", [] { on_rank_1(std::abort); }},
+    {"exits", [] { on_rank_1([] { std::exit(0); }); }},
+    {"overflows_stack", [] { on_rank_1([] { overflow_stack(0); }); }},
+    {"all_crash", crash_in_an_op},
+    {"outgrows_address_space", outgrow_address_space},
+    {"outgrows_host", outgrow_host},
+    {"two_threads",
      [] {
-       if (rank() == 1) std::raise(SIGKILL);
-       barrier();
+       const Tensor x = shards(4);
+       std::exception_ptr failure;
+       std::thread other([&] {
+         try {
+           full_tensor(x);
+         } catch (const Error&) {
+           failure = std::current_exception();
+         }
+       });
+       for (int i = 0; i < 100; ++i) full_tensor(shards(4));
+       other.join();
+       if (failure) std::rethrow_exception(failure);
      }},
     {"unread_fault",
      [] {
@@ -47,6 +109,47 @@ const std::map<std::string, void (*)()> kJobs = {
        if (rank() == 1) a.item<float>();
      }},
     {"other_shape", [] { full_tensor(shards(rank() == 0 ? 100000 : 100002)); }},
+    {"other_collective",
+     [] {
+       const Tensor x = shards(4);
+       if (rank() == 0) full_tensor(x);
+       if (rank() != 0) barrier();
+     }},
+    {"other_dtype",
+     [] {
+       full_tensor(ones({4}, {line(), {Shard(0)}}, {.dtype = rank() == 0 ? f32 : i32}));
+     }},
+    {"other_layout",
+     [] {
+       full_tensor(ones({4, 4}, {line(), {Shard(rank() == 0 ? 0 : 1)}}));
+     }},
+    {"other_plain_values",
+     [] { sum(shards(4) * full({4}, rank()).to(line().device())).item<float>(); }},
+    {"other_parameters",
+     [] {
+       const Layout replicated = Layout::replicated(line());
+       const Tensor a = ones({3}, replicated).requires_grad_();
+       const Tensor b = ones({3}, replicated).requires_grad_();
+       sum(unsqueeze(shards(4), 1) * (rank() == 0 ? a : b)).backward();
+     }},
+    {"false_replicas",
+     [] { from_local(full({4}, rank()).to(line().device()), Layout::replicated(line())); }},
+    {"one_of_many_differs",
+     [] {
+       const Tensor x = shards(100);
+       softmax(rank() == 9 ? x * 2 : x, 0);
+       barrier();
+     }},
+    {"leaves_early",
+     [] {
+       for (int step = 0; step < (rank() == 1 ? 2 : 3); ++step) sum(shards(4)).item<float>();
+     }},
+    {"copies_unmatched",
+     [] {
+       const Tensor x = shards(4);
+       full_tensor(x);
+       if (rank() == 0) redistribute(x, Layout::replicated(line())).to(Device::cpu);
+     }},
     {"other_seed",
      [] {
        manual_seed(rank());
@@ -59,19 +162,19 @@ const std::map<std::string, void (*)()> kJobs = {
      }},
     {"never_received",
      [] {
-       if (rank() == 0) send(ones({1}).to(Device::cpu), line(), "x", world_size() - 2);
+       if (rank() == 0) send(ones({1}).to(line().device()), line(), "x", world_size() - 2);
      }},
     {"far_ahead",
      [] {
        for (int i = 0; i < 100; ++i) {
-         if (rank() == 0) send(ones({1}).to(Device::cpu), line(), "x", 1);
+         if (rank() == 0) send(ones({1}).to(line().device()), line(), "x", 1);
          if (rank() == 1) receive({2}, f32, line(), "x", 0);
        }
      }},
     {"ring",
      [] {
        receive({1}, f32, line(), "x", (rank() + 1) % 3);
-       send(ones({1}).to(Device::cpu), line(), "x", (rank() + 2) % 3);
+       send(ones({1}).to(line().device()), line(), "x", (rank() + 2) % 3);
      }},
     {"late",
      [] {
