@@ -67,8 +67,10 @@ std::unique_ptr<MpiFlight> MpiTransport::post(Messages sends, Messages receives)
       }
     }
   };
-  post_all(receives, MPI_Irecv);
+  // A receive may at once let the peer start a long message. The answer to a send that came after
+  // it would queue behind that, and the two directions of a TCP link would take turns.
   post_all(sends, MPI_Isend);
+  post_all(receives, MPI_Irecv);
   return flight;
 }
 

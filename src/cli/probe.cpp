@@ -20,7 +20,7 @@ void probe(const ProbeOptions& options) {
 
   Table table({"link", ">latency", ">bandwidth", ""});
   const auto add = [&](const char* name, const LinkSpeed& link, bool is_measured) {
-    table.add({name, seconds_text(link.latency), fmt::format("{:.1f} GB/s", link.bandwidth / 1e9),
+    table.add({name, seconds_text(link.latency), fmt::format("{:.3g} GB/s", link.bandwidth / 1e9),
                is_measured ? "measured" : "assumed: this job has no such link"});
   };
   const DeviceRates& rates = found.topology.rates(device);
