@@ -186,10 +186,14 @@ void wait_until(const std::function<bool()>& is_ready, std::string_view what) {
       is_ready, [&] { return job->open_checks.awaited(); }, what);
 }
 
-void check_before_read() {
-  if (this_process.dry_run) return;
+void await_transfers() {
   comm::Job* job = comm::Job::current();
   if (job != nullptr && job->is_own_thread()) job->drain();
+}
+
+void check_before_read() {
+  if (this_process.dry_run) return;
+  await_transfers();
   synchronize_devices();
   throw_if_faulted();
 }

@@ -86,6 +86,7 @@ class NcclTransport final : public Transport {
     if (find(group)) return;
     cuda::stream();  // NCCL uses the current GPU.
     if (!stream_) {
+      cuda::before_waiting = await_transfers;
       // Any negative priority is clamped to a high one, so that transfers overtake queued kernels.
       cuda::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, -1),
                   "making a stream");

@@ -177,7 +177,7 @@ bool stop_requested(CallSite site) {
 }
 
 void synchronize() {
-  if (Job* job = Job::current(); job != nullptr && job->is_own_thread()) job->drain();
+  await_transfers();
   synchronize_devices();
 }
 

@@ -73,6 +73,10 @@ bool register_transport(Device device, Transport& transport);
 // call it. It returns once all of them have, and is checked but not counted.
 void share_among(const Group& group, std::span<std::byte> bytes);
 
+// Waits, against the time-out, for the transfers on this rank's GPU and for their checks. Only the
+// thread that makes them does.
+void await_transfers();
+
 // Polls `is_ready`, for a transport that must wait for its peers. Throws if the ranks turn out to
 // disagree, or at the time-out, with a message that says it was waiting for `what`.
 void wait_until(const std::function<bool()>& is_ready, std::string_view what);

@@ -90,7 +90,10 @@ class GpuEvent final : public Event {
     if (status != cudaErrorNotReady) check(status, "asking for an event");
     return status == cudaSuccess;
   }
-  void await() override { check(cudaEventSynchronize(handle), "waiting for the GPU"); }
+  void await() override {
+    before_waiting.load()();
+    check(cudaEventSynchronize(handle), "waiting for the GPU");
+  }
 
   cudaEvent_t handle = nullptr;
 };
@@ -122,7 +125,10 @@ class SideQueue final : public GpuQueue {
   SideQueue& operator=(const SideQueue&) = delete;
 };
 
-void finish(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "waiting for the GPU"); }
+void finish(cudaStream_t stream) {
+  before_waiting.load()();
+  check(cudaStreamSynchronize(stream), "waiting for the GPU");
+}
 
 class GpuBackend final : public Backend {
  public:
@@ -154,6 +160,8 @@ class GpuBackend final : public Backend {
   }
   void download(void* to, const void* from, std::size_t count) override {
     if (count == 0) return;
+    // Into pageable memory, the copy itself waits.
+    before_waiting.load()();
     check(cudaMemcpyAsync(to, from, count, cudaMemcpyDeviceToHost, stream()),
           "copying from the GPU");
     finish(stream());
@@ -171,6 +179,8 @@ class GpuBackend final : public Backend {
 const bool registered = register_backend(Device::cuda, *new GpuBackend);
 
 }  // namespace
+
+constinit std::atomic<void (*)()> before_waiting = +[] {};
 
 void check(cudaError_t status, std::string_view what) {
   if (status != cudaSuccess) fail("CUDA failed while {}: {}", what, cudaGetErrorString(status));

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <string>
 #include <string_view>
 
@@ -20,5 +21,9 @@ std::string bus_id();
 
 // 90 for compute capability 9.0.
 int architecture();
+
+// Called before the host waits for a stream, which would never end behind a transfer that no other
+// rank has started. NCCL's transport sets it.
+extern constinit std::atomic<void (*)()> before_waiting;
 
 }  // namespace tessera::cuda

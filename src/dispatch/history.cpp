@@ -1,8 +1,8 @@
 #include "src/dispatch/history.h"
 
-#include <atomic>
-
 #include <tessera/autograd.h>
+
+#include <atomic>
 
 #include "src/array/elementwise.h"
 #include "src/dispatch/snapshot.h"
