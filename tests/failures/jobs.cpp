@@ -12,6 +12,7 @@
 #include <map>
 #include <thread>
 
+#include "src/cpu/huge_pages.h"
 #include "src/dispatch/tensor_impl.h"
 #include "tests/support/catch.h"
 
@@ -36,7 +37,7 @@ void on_rank_1(void (*mishap)()) {
 // The op reads memory that is gone.
 void crash_in_an_op() {
   const Tensor x = ones({1 << 20}).to(Device::cpu);
-  mprotect(x.impl().local.data(), x.impl().local.nbytes(), PROT_NONE);
+  mprotect(cpu::page_of(x.impl().local.data() + x.impl().local.nbytes()), 1, PROT_NONE);
   exp(x);
 }
 
