@@ -27,9 +27,54 @@ struct Part {
   std::int64_t rank = 0;
   std::uint64_t hash = 0;
   std::array<std::int64_t, kMaxRank> sizes = {};
+  std::array<std::int64_t, kMaxRank> steps = {};
+
+  static Part of(const Array& local, std::uint64_t hash = 0) {
+    Part part{static_cast<int>(local.dtype()), local.rank(), hash};
+    std::copy(local.shape().begin(), local.shape().end(), part.sizes.begin());
+    std::copy(local.strides().begin(), local.strides().end(), part.steps.begin());
+    return part;
+  }
 
   Shape shape() const { return {sizes.begin(), sizes.begin() + rank}; }
+  Dims strides() const { return {steps.begin(), steps.begin() + rank}; }
+  // Whether it has no gaps, with its dimensions in the order of `order`.
+  bool is_dense_like(const Dims& order) const {
+    const Dims dense = dense_strides_like(order, shape());
+    for (int dim = 0; dim < rank; ++dim) {
+      if (sizes[dim] > 1 && steps[dim] != dense[dim]) return shape().numel() == 0;
+    }
+    return true;
+  }
 };
+
+// Global strides that allow only those views which every part allows; none for row-major.
+Dims strides_for(const Shape& shape, const std::vector<Part>& parts) {
+  const auto all_dense_like = [&](const Dims& order) {
+    return std::all_of(parts.begin(), parts.end(),
+                       [&](const Part& part) { return part.is_dense_like(order); });
+  };
+  if (all_dense_like(row_major_strides(shape))) return {};
+  const Dims order = std::max_element(parts.begin(), parts.end(), [](const Part& a, const Part& b) {
+                       return a.shape().numel() < b.shape().numel();
+                     })->strides();
+  if (std::all_of(parts.begin(), parts.end(), [&](const Part& part) {
+        return part.shape() == shape && part.strides() == order;
+      })) {
+    return order;
+  }
+  const std::int64_t gap = all_dense_like(order) ? 0 : 1;
+  Shape padded = shape;
+  for (std::int64_t& size : padded) size += gap;
+  Dims strides = dense_strides_like(order, padded);
+  for (int dim = 0; dim < strides.rank(); ++dim) {
+    const auto repeats = [&](const Part& part) {
+      return part.steps[dim] == 0 && (part.sizes[dim] > 1 || parts.size() == 1);
+    };
+    strides[dim] *= std::any_of(parts.begin(), parts.end(), repeats) ? 0 : 1 + gap;
+  }
+  return strides;
+}
 
 // Parts may hold anything, so a count of the calls on their mesh tells such tensors apart.
 std::uint64_t next_lineage(const Mesh& mesh) {
@@ -50,9 +95,7 @@ bool has_replicas(const Layout& layout) {
 std::vector<Part> exchange_parts(TensorImpl& local, const Layout& layout, bool with_hash,
                                  std::uint64_t lineage) {
   const Mesh& mesh = layout.mesh();
-  Part own{static_cast<int>(local.spec->dtype), local.spec->rank(),
-           with_hash ? content_hash(local) : 0};
-  std::copy(local.spec->shape.begin(), local.spec->shape.end(), own.sizes.begin());
+  const Part own = Part::of(local.local, with_hash ? content_hash(local) : 0);
   const Array sent = upload(&own, {sizeof(Part) / sizeof(std::int64_t)}, i64, mesh.device());
   const Array all = gather_summaries(mesh, ~AxisSet{0} >> (kMaxAxes - mesh.ndim()), sent,
                                      mix(lineage, layout.hash()));
@@ -116,16 +159,10 @@ void check_parts(const TensorSpec& spec, const std::vector<Part>& parts) {
 }
 
 // A write to the result must be refused wherever one to `source` would be.
-Tensor share_memory(const TensorImpl& source, Spec spec, std::uint64_t lineage) {
+Tensor share_memory(const TensorImpl& source, Spec spec, Dims strides, std::uint64_t lineage) {
   Tensor result = make_tensor(std::move(spec), source.local, lineage);
   TensorImpl& impl = result.impl();
-  const Dims& strides = source.local.strides();
-  if (!source.local.is_contiguous() && impl.spec->is_member(rank())) {
-    impl.strides = impl.spec->shape == source.local.shape()
-                       ? strides
-                       : dense_strides_like(strides, impl.spec->shape);
-    for (int dim = 0; dim < strides.rank(); ++dim) impl.strides[dim] *= strides[dim] != 0 ? 1 : 0;
-  }
+  impl.strides = std::move(strides);
   if (const ViewOrigin* copy = copy_in_chain(source)) {
     impl.view = std::make_shared<ViewOrigin>(*copy);
     impl.view->parent = {};
@@ -136,7 +173,8 @@ Tensor share_memory(const TensorImpl& source, Spec spec, std::uint64_t lineage) 
 
 Tensor part_of(const TensorImpl& whole) {
   const Array& local = whole.local;
-  Tensor part = share_memory(whole, make_spec(local.shape(), local.dtype(), {}, local.device()), 0);
+  Tensor part = share_memory(whole, make_spec(local.shape(), local.dtype(), {}, local.device()),
+                             local.is_contiguous() ? Dims() : local.strides(), 0);
   part.impl().is_rank_local = true;
   return part;
 }
@@ -183,14 +221,15 @@ Tensor from_local(TensorArg local, const Layout& layout, const FromLocalOptions&
     }
     const std::uint64_t lineage = next_lineage(mesh);
     const bool compares = options.check_replicas && has_replicas(layout);
+    std::vector<Part> parts = {Part::of(part.local)};
     if (!spec || compares) {
-      const std::vector<Part> parts = exchange_parts(part, layout, compares, lineage);
+      parts = exchange_parts(part, layout, compares, lineage);
       if (!spec) spec = infer_spec(parts, layout);
       if (!this_process.dry_run) check_parts(*spec, parts);
     }
     check_size(*spec, rank(), part.spec->shape);
 
-    Tensor whole = share_memory(part, spec, lineage);
+    Tensor whole = share_memory(part, spec, strides_for(spec->shape, parts), lineage);
     record_step(
         whole, {local.tensor},
         [spec](const Tensor& gradient) {
