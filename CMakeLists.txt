@@ -22,6 +22,10 @@ tessera_part(tessera_runtime src/dispatch src/ops src/autograd src/compile src/m
              src/models src/verify)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 target_link_libraries(tessera_runtime PRIVATE PkgConfig::pcre2)
+# Both are used as headers alone.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+target_include_directories(tessera_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
 include(Selection)
 
 # Ops and kernels register themselves as the library loads, so it is always a shared one.

@@ -20,4 +20,5 @@ dependencies:
   - nlohmann_json
   - pcre2
   - dlpack
+  - xxhash
   - catch2=3

@@ -1,5 +1,7 @@
 #include "src/io/file.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,6 +23,13 @@ std::string read_text_file(const std::string& path) {
 File::File(std::string path, const char* mode)
     : path_(std::move(path)), file_(std::fopen(path_.c_str(), mode)) {
   check(file_ != nullptr, "open");
+}
+
+File File::regular(std::string path) {
+  struct stat status = {};
+  require(stat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode), "'{}' is {}", path,
+          S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+  return {std::move(path), "rbe"};
 }
 
 void File::check(bool succeeded, std::string_view action) const {
@@ -68,6 +77,27 @@ void replace_file(const std::string& path, std::string_view bytes) {
     throw;
   }
 }
+
+void File::write_at(std::int64_t offset, const void* bytes, std::int64_t count) const {
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t more = pwrite(fileno(file_.get()), static_cast<const char*>(bytes) + done,
+                                     count - done, offset + done);
+    check(more > 0, "write");
+    done += more;
+  }
+}
+
+void File::start_sync() const { sync_file_range(fileno(file_.get()), 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+// EINVAL comes from file systems that have nothing to flush.
+void File::sync() const { check(fsync(fileno(file_.get())) == 0 || errno == EINVAL, "write"); }
+
+// Some cluster file systems are mounted without locks, and must stay usable.
+bool File::try_lock() const {
+  return flock(fileno(file_.get()), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+bool is_utf8(const std::string& text) { return parse_json(to_string(Json(text))).text() == text; }
 
 std::vector<TextLine> read_lines(const std::string& path) {
   const std::string text = read_text_file(path);

@@ -17,6 +17,8 @@ class File {
  public:
   // `mode` is that of `fopen`.
   File(std::string path, const char* mode);
+  // For reading at any place. Refuses a folder or a pipe, without waiting for its writer.
+  static File regular(std::string path);
 
   const std::string& path() const { return path_; }
   std::int64_t size() const;
@@ -25,6 +27,13 @@ class File {
   // From the current position to the end, also of a pipe.
   std::string read_rest();
   void write(std::string_view bytes);
+  // Threads and processes may write different ranges at once.
+  void write_at(std::int64_t offset, const void* bytes, std::int64_t count) const;
+  // Starts sending what has been written to the disk, and returns when all of it is there.
+  void start_sync() const;
+  void sync() const;
+  // Locks the file for as long as it is open. False if another has locked it.
+  bool try_lock() const;
 
  private:
   struct Close {
@@ -42,6 +51,9 @@ std::string read_text_file(const std::string& path);
 
 // Writes a small file that appears whole or not at all, and never through a link of that name.
 void replace_file(const std::string& path, std::string_view bytes);
+
+// Whether JSON can hold it.
+bool is_utf8(const std::string& text);
 
 struct TextLine {
   int number;

@@ -60,11 +60,8 @@ verify::Values CaseFile::tensor(const Json& given, Generator& generator) {
   description.allow_only({"tensor", "values", "shape", "dtype", "low", "high", "permute"});
   Tensor tensor;
   if (const Json* name = description.find("tensor")) {
-    if (!stored_) {
-      stored_ =
-          std::make_unique<SafetensorsFile>(path_.substr(0, path_.rfind(".json")) + ".safetensors");
-    }
-    tensor = stored_->load(name->text());
+    if (!stored_) stored_.emplace(path_.substr(0, path_.rfind(".json")) + ".safetensors");
+    tensor = stored_->load(name->text(), {}, {.device = Device::cpu});
   } else if (description.find("values") != nullptr) {
     tensor = verify::place(verify::inline_values(description), {}, Device::cpu);
   } else {

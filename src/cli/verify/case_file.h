@@ -1,9 +1,11 @@
 #pragma once
 
-#include <memory>
+#include <tessera/io/safetensors.h>
+
+#include <optional>
 
 #include "src/cli/invocation.h"
-#include "src/io/safetensors.h"
+#include "src/io/file.h"
 #include "src/verify/case.h"
 
 namespace tessera::cli {
@@ -25,7 +27,7 @@ class CaseFile {
 
   std::string path_;
   std::vector<JsonLine> lines_;
-  std::unique_ptr<SafetensorsFile> stored_;
+  std::optional<Safetensors> stored_;
 };
 
 }  // namespace tessera::cli
