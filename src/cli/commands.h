@@ -79,6 +79,19 @@ enum class Format { plain, colour, json, markdown };
 // All ops, or the one that is named.
 std::string describe_ops(const std::string& op, Format format);
 
+struct InspectOptions {
+  std::string path;
+  bool skips_data = false;
+};
+
+struct Inspection {
+  std::string text;
+  std::string damage = {};  // Empty if none was found.
+};
+
+// Lists and checks a checkpoint, safetensors or a .npy file.
+Inspection inspect(const InspectOptions& options, Format format);
+
 // A tensor on an imagined mesh, and perhaps where it is to go.
 struct TensorOptions {
   std::string tensor;

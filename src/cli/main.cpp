@@ -54,6 +54,11 @@ constexpr const char* kAdviseExamples = R"(Examples:
   tessera advise llama/config.json --ranks 1024 --memory 80GB --device cuda --bf16
   tessera advise gpt2 --ranks 8 --batch 64 --context 512 --topology cluster.json --json)";
 
+constexpr const char* kInspectExamples = R"(Examples:
+  tessera inspect runs/first                 # its newest checkpoint
+  tessera inspect runs/first/step-00000100 --json
+  tessera inspect gpt2/model.safetensors)";
+
 constexpr const char* kVerifyExamples = R"(Examples:
   mpirun -n 4 tessera verify tests/cases/*.jsonl --mesh 2x2
   mpirun -n 2 tessera verify tests/cases/*.jsonl --only '^softmax/' --every-candidate)";
@@ -93,6 +98,7 @@ class CommandLine {
     add_plan();
     add_dry_run();
     add_advise();
+    add_inspect();
     add_job_commands();
     add_generate();
   }
@@ -252,6 +258,18 @@ class CommandLine {
     add_format(advise);
   }
 
+  void add_inspect() {
+    CLI::App* inspect = add_command("inspect", "List and check a checkpoint or a file of tensors",
+                                    kInspectExamples);
+    inspect
+        ->add_option("PATH", inspect_.path, "A checkpoint, a folder of them, safetensors or .npy")
+        ->type_name("")
+        ->required();
+    inspect->add_flag("--no-check", inspect_.skips_data,
+                      "List a checkpoint without reading its data");
+    add_format(inspect);
+  }
+
   void add_job_commands() {
     CLI::App* verify = add_command("verify", "Under mpirun: check op cases under many placements",
                                    kVerifyExamples);
@@ -357,6 +375,10 @@ class CommandLine {
       bench(bench_);
     } else if (command() == "probe") {
       probe(probe_);
+    } else if (command() == "inspect") {
+      const Inspection found = inspect(inspect_, format());
+      print_once(found.text);
+      require(found.damage.empty(), "{}", found.damage);
     } else if (command() == "generate") {
       fmt::print("{}", generate(generate_));
     } else {
@@ -399,6 +421,7 @@ class CommandLine {
   PlanOptions plan_;
   DryRunOptions dry_run_;
   AdviseOptions advise_;
+  InspectOptions inspect_;
   VerifyOptions verify_;
   BenchOptions bench_;
   ProbeOptions probe_;
