@@ -15,6 +15,12 @@ foreach(name IN ITEMS custom_mode int8_weight make_tokens)
 endforeach()
 add_subdirectory(custom_op)
 
+find_package(MPI REQUIRED COMPONENTS C)
+add_executable(snapshots_pca snapshots_pca.cpp)
+target_link_libraries(snapshots_pca PRIVATE tessera::tessera MPI::MPI_C)
+target_compile_definitions(snapshots_pca PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+tessera_warnings(snapshots_pca)
+
 # Every program of this folder. custom_op is a project for users to copy.
 get_directory_property(programs BUILDSYSTEM_TARGETS)
 install(TARGETS ${programs})

@@ -8,6 +8,6 @@ target_link_libraries(faulty_plugin PRIVATE tessera_test_settings tessera)
 target_compile_definitions(test_cli PRIVATE FAULTY_PLUGIN="$<TARGET_FILE:faulty_plugin>"
                            LIBRARY="$<TARGET_FILE:tessera>")
 
-add_dependencies(test_cli tessera_cli train_gpt faulty_plugin)
+add_dependencies(test_cli tessera_cli snapshots_pca train_gpt faulty_plugin)
 add_test(NAME test_cli COMMAND test_cli)
 set_tests_properties(test_cli PROPERTIES PROCESSORS 4 TIMEOUT 600)
