@@ -9,3 +9,7 @@ add_executable(bench_bare_mpi EXCLUDE_FROM_ALL bare_mpi.cpp)
 target_link_libraries(bench_bare_mpi PRIVATE tessera::tessera MPI::MPI_C)
 target_compile_definitions(bench_bare_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 tessera_warnings(bench_bare_mpi)
+
+add_executable(bench_checkpoints EXCLUDE_FROM_ALL checkpoints.cpp)
+target_link_libraries(bench_checkpoints PRIVATE tessera::tessera)
+tessera_warnings(bench_checkpoints)
