@@ -13,6 +13,7 @@
 #include "src/array/backend.h"
 #include "src/array/ordering.h"
 #include "src/array/queue.h"
+#include "src/array/sanitizer.h"
 #include "src/layout/process.h"
 
 namespace tessera {
@@ -84,6 +85,7 @@ class CachingAllocator {
   void release(std::byte* block, const SizeClass& size) {
     const std::lock_guard lock(mutex_);
     stats_.in_use -= size.bytes;
+    mark_usable(device_, block, 0, size.bytes);
     if (block != nullptr) bins_[size.index].blocks.push_back(block);
   }
 
@@ -163,7 +165,10 @@ class CachingAllocator {
   void release_cached() {
     for (Bin& bin : bins_) {
       while (void* held = take_held(bin, nullptr)) bin.blocks.push_back(held);
-      for (void* block : bin.blocks) backend(device_).release(block, bin.bytes);
+      for (void* block : bin.blocks) {
+        mark_usable(device_, block, bin.bytes, bin.bytes);
+        backend(device_).release(block, bin.bytes);
+      }
       stats_.reserved -= bin.bytes * std::ssize(bin.blocks);
       bin.blocks.clear();
     }
@@ -201,6 +206,7 @@ Storage::Storage(std::size_t bytes, Device device)
   const SizeClass size(bytes);
   if (!has_queues() || !direct_queue(device)) [[likely]] {
     data_ = allocator(device).allocate(size);
+    mark_usable(device, data_, bytes, size.bytes);
     return;
   }
   const std::shared_ptr<Queue>& queue = direct_queue(device);
@@ -211,6 +217,7 @@ Storage::Storage(std::size_t bytes, Device device)
     data_ = allocator(device).allocate(size);
     order_write(*this, device, queue);
   }
+  mark_usable(device, data_, bytes, size.bytes);
 }
 
 Storage::~Storage() {
