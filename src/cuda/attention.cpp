@@ -6,9 +6,11 @@
 #include "src/array/elementwise.h"
 #include "src/array/kernels/matmul.h"
 #include "src/array/kernels/softmax.h"
+#include "src/cuda/fused_attention.h"
 
-// Attention as matrix products and generated kernels. It takes a band of query rows at a time,
-// which bounds its memory and skips most of the scores that causality hides.
+// Where the fused kernels do not apply, attention is matrix products and generated kernels. It
+// takes a band of query rows at a time, which bounds its memory and skips most of the scores that
+// causality hides.
 namespace tessera::cuda {
 namespace {
 
@@ -90,6 +92,7 @@ Array scores_of(const Attention& call, const Band& band, const Array& query, con
 }
 
 void run_attention(const Attention& call, const Array& out, const Array& log_sums) {
+  if (fused_attention(call, out, log_sums)) return;
   const DType wide = log_sums.dtype();
   const Array query = contiguous(call.query), key = for_each_head(call, call.key);
   const Array value = cast(for_each_head(call, call.value), wide);
@@ -136,6 +139,7 @@ class SharedGradient {
 };
 
 void run_attention_backward(const Attention& call, const kernels::AttentionGradients& grads) {
+  if (fused_attention_backward(call, grads)) return;
   const DType wide = grads.log_sums.dtype();
   const Array query = contiguous(call.query), key = for_each_head(call, call.key);
   const Array value = for_each_head(call, call.value);

@@ -38,4 +38,69 @@ void store_words(unsigned* to, const unsigned* words) {
   }
 }
 
+// Within 2 units in the last place.
+inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// The rest needs compute capability 8.0. Its 16-bit numbers are bf16 or f16, two to a word.
+template <bool kIsBf16>
+unsigned round_pair(float low, float high) {
+  unsigned pair;
+  if constexpr (kIsBf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+inline unsigned shared_address(const void* pointer) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts to copy 16 bytes from global to shared memory, or to write zeros there. They have arrived
+// after the same thread's `finish_copies`.
+inline void start_copy(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(exists ? 16 : 0)
+               : "memory");
+}
+
+inline void finish_copies() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
+// The warp reads four matrices of 8 by 8 from shared memory. Each lane names one of their rows.
+template <bool kTransposes>
+void load_matrices(unsigned* pairs, const void* row) {
+#define TESSERA_LOAD(how)                                                          \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])    \
+               : "r"(shared_address(row))                                          \
+               : "memory")
+  if constexpr (kTransposes) {
+    TESSERA_LOAD(".trans");
+  } else {
+    TESSERA_LOAD("");
+  }
+#undef TESSERA_LOAD
+}
+
+// The warp adds the product of a matrix of 16 by 16 and one of 16 by 8 to `sums`.
+template <bool kIsBf16>
+void multiply_add(float* sums, const unsigned* left, const unsigned* right) {
+#define TESSERA_MULTIPLY(type)                                                          \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                    \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])              \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+  if constexpr (kIsBf16) {
+    TESSERA_MULTIPLY("bf16");
+  } else {
+    TESSERA_MULTIPLY("f16");
+  }
+#undef TESSERA_MULTIPLY
+}
+
 }  // namespace tessera::cuda

@@ -89,6 +89,56 @@ TEST_CASE("attention and its gradients give the CPU's values", "[kernels]") {
       128);
 }
 
+TEST_CASE("fused attention and its gradients", "[kernels]") {
+  struct Case {
+    DType dtype;
+    std::int64_t rows, keys, size, value_size, group;
+    std::optional<std::int64_t> first_row;
+  };
+  const Case given = GENERATE(Case{bf16, 70, 135, 64, 64, 1, 3}, Case{bf16, 2, 1, 40, 8, 2, {}},
+                              Case{f16, 1, 77, 24, 24, 2, {}}, Case{bf16, 35, 69, 128, 120, 2, 40},
+                              Case{f16, 17, 20, 72, 96, 1, 0});
+  CAPTURE(given.dtype, given.rows, given.keys, given.size);
+  check_like_cpu(
+      [&](Inputs& any) {
+        const std::int64_t batch = given.rows == 1 ? 2 : 1, heads = given.group + 1;
+        const Array query = any.normal({batch, given.rows, heads, given.size}, given.dtype);
+        const Array key = any.normal({batch, 2, given.size, given.keys}, given.dtype);
+        const Array value = any.normal({batch, 2, given.keys, given.value_size}, given.dtype);
+        const Array by_head = query.transpose(1, 2), by_key = key.transpose(2, 3), no_mask;
+        const kernels::Attention call{by_head,
+                                      by_key,
+                                      value,
+                                      no_mask,
+                                      1 / std::sqrt(given.size),
+                                      given.first_row.has_value(),
+                                      given.first_row.value_or(0),
+                                      given.group,
+                                      given.group - 1};
+        const Array out = any.empty({batch, heads, given.rows, given.value_size}, given.dtype);
+        const Array log_sums = any.empty({batch, heads, given.rows});
+        kernels::attention(call, out, log_sums);
+
+        const Array grad_query = any.empty(by_head.shape(), given.dtype);
+        const Array grad_key = any.empty(by_key.shape()), grad_value = any.empty(value.shape());
+        const Array grad_out = any.normal(out.shape(), given.dtype);
+        // Weights are rounded before they are summed, so an error grows with the terms of its sum.
+        // This keeps those near 1.
+        evaluate({&grad_out}, {&grad_out}, {}, f32,
+                 [](const expr::Exprs& in) -> expr::Exprs { return {in[0] / 2}; });
+        kernels::attention_backward(call, {any.normal(out.shape(), given.dtype),
+                                           log_sums,
+                                           grad_out,
+                                           grad_query,
+                                           grad_key,
+                                           grad_value,
+                                           {}});
+        return Arrays{out, log_sums, grad_query, cast(grad_key, given.dtype),
+                      cast(grad_value, given.dtype)};
+      },
+      128);
+}
+
 // Factors have free signs, so these compare products in which the signs cancel.
 TEST_CASE("Householder's Q is orthogonal and turns R back into the matrix", "[kernels]") {
   const DType dtype = GENERATE(f32, f64);

@@ -16,6 +16,8 @@ extern "C" {
 [[gnu::const]] const uint1* simulator_position();
 void simulator_barrier();
 unsigned simulator_shuffle(unsigned mask, unsigned value, unsigned lane);
+void simulator_multiply_add(float* sums, const unsigned* left, const unsigned* right, bool is_bf16);
+void simulator_load_matrices(unsigned* pairs, const unsigned* own_row, bool transposes);
 float simulator_f16_to_f32(unsigned short bits);
 unsigned short simulator_f32_to_f16(float value);
 unsigned short simulator_f32_to_bf16(float value);
@@ -29,7 +31,7 @@ unsigned short simulator_f32_to_bf16(float value);
 UNARY(fabs) UNARY(rint) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(sqrt) UNARY(exp) UNARY(expm1)
 UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin)
 UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
-BINARY(fmod) BINARY(pow) BINARY(atan2)
+UNARY(exp2) BINARY(fmax) BINARY(fmod) BINARY(pow) BINARY(atan2)
 }
 
 #define threadIdx simulator_position()[0]
@@ -60,5 +62,48 @@ template <int kCount>
 void store_words(unsigned* to, const unsigned* words) {
   if (reinterpret_cast<unsigned long>(to) % (4 * kCount) != 0) __builtin_trap();
   for (int i = 0; i < kCount; ++i) to[i] = words[i];
+}
+inline float fast_exp2(float x) { return exp2f(x); }
+template <bool kIsBf16>
+unsigned round_pair(float low, float high) {
+  const auto round = kIsBf16 ? f32_to_bf16 : f32_to_f16;
+  return round(low) | unsigned{round(high)} << 16;
+}
+
+// A copy spoils its target at once, and ends as late as it may.
+struct alignas(16) Words {
+  unsigned words[4];
+};
+struct StartedCopies {
+  struct {
+    Words* to;
+    Words value;
+  } copies[16];
+  int count;
+};
+inline StartedCopies& started_copies() {
+  static StartedCopies of_thread[256];
+  return of_thread[threadIdx.x];
+}
+inline void start_copy(void* to, const void* from, bool exists) {
+  StartedCopies& started = started_copies();
+  started.copies[started.count++] = {static_cast<Words*>(to),
+                                     exists ? *static_cast<const Words*>(from) : Words{}};
+  *static_cast<Words*>(to) = {{~0u, ~0u, ~0u, ~0u}};
+}
+inline void finish_copies() {
+  for (StartedCopies& started = started_copies(); started.count > 0;) {
+    const auto& copy = started.copies[--started.count];
+    *copy.to = copy.value;
+  }
+}
+template <bool kTransposes>
+void load_matrices(unsigned* pairs, const void* row) {
+  const Words own = *static_cast<const Words*>(row);
+  simulator_load_matrices(pairs, own.words, kTransposes);
+}
+template <bool kIsBf16>
+void multiply_add(float* sums, const unsigned* left, const unsigned* right) {
+  simulator_multiply_add(sums, left, right, kIsBf16);
 }
 }  // namespace tessera::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -51,12 +52,21 @@ struct Kernel {
 
 void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* args);
 
+// The running thread shows some words to its warp, waits until all have, and gets its lane.
+// `offer_of` then gives any lane's.
+using Offer = std::array<std::uint32_t, 6>;
+unsigned offer_to_warp(const Offer& words);
+const Offer& offer_of(unsigned lane);
+
 // Transfers end as late as they may: when their stream is waited for. Each stream counts the
 // groups of transfers that it was given.
 std::int64_t started_transfers(const void* stream);
 bool end_transfers(const void* stream, std::int64_t count, bool may_wait);
 
 extern "C" {
+// How often the host has waited for the GPU, or has asked for some of its memory.
+std::int64_t simulator_host_waits();
+
 float simulator_f16_to_f32(std::uint16_t bits);
 std::uint16_t simulator_f32_to_f16(float value);
 std::uint16_t simulator_f32_to_bf16(float value);

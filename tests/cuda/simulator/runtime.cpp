@@ -26,6 +26,7 @@ struct CUlib_st {
 namespace {
 
 int current_device = 0;
+std::int64_t host_waits = 0;
 
 int device_count() {
   const char* count = std::getenv("SIMULATED_GPUS");
@@ -51,6 +52,8 @@ int find_image(dl_phdr_info* image, std::size_t /*size*/, void* data) {
 }
 
 }  // namespace
+
+std::int64_t simulator::simulator_host_waits() { return host_waits; }
 
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated error"; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
@@ -92,6 +95,7 @@ cudaError_t cudaMalloc(void** block, std::size_t bytes) {
 }
 
 cudaError_t cudaFree(void* block) {
+  ++host_waits;
   simulator::release(block);
   return cudaSuccess;
 }
@@ -116,6 +120,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   expect(std::abs(static_cast<char*>(to) - static_cast<const char*>(from)) >=
              static_cast<std::ptrdiff_t>(bytes),
          "a copy's ends overlap");
+  if (kind == cudaMemcpyDeviceToHost) ++host_waits;
   const simulator::DeviceAccess access;
   std::memcpy(to, from, bytes);
   return cudaSuccess;
@@ -131,6 +136,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  ++host_waits;
   simulator::end_transfers(stream, simulator::started_transfers(stream), true);
   simulator::publish_mapped();
   return cudaSuccess;
@@ -163,6 +169,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  ++host_waits;
   simulator::end_transfers(event->stream, event->transfers, true);
   simulator::publish_mapped();
   return cudaSuccess;

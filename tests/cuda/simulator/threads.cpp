@@ -23,8 +23,8 @@ enum class Stop { shuffle, barrier, end };
 struct Fiber {
   std::jmp_buf resume;
   Stop stop;
-  // Shuffles alternate between two words, since a thread may reach the next before another reads.
-  std::uint32_t offered[2];
+  // Shuffles alternate between two offers, since a thread may reach the next before another reads.
+  Offer offered[2];
   unsigned shuffles;
 };
 
@@ -107,6 +107,17 @@ void check_access(std::uintptr_t address, std::size_t bytes) {
 
 }  // namespace
 
+unsigned offer_to_warp(const Offer& words) {
+  Fiber& fiber = fibers[own.thread];
+  fiber.offered[++fiber.shuffles % 2] = words;
+  wait_at(Stop::shuffle);
+  return own.thread % kWarp;
+}
+
+const Offer& offer_of(unsigned lane) {
+  return fibers[own.thread / kWarp * kWarp + lane].offered[fibers[own.thread].shuffles % 2];
+}
+
 void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* args) {
   expect(blocks > 0 && blocks < 1u << 31, "a grid has 1 to 2^31 - 1 blocks");
   expect(
@@ -136,10 +147,8 @@ void simulator_barrier() { wait_at(Stop::barrier); }
 
 std::uint32_t simulator_shuffle(std::uint32_t mask, std::uint32_t value, unsigned lane) {
   if (mask != 0xffffffff) refuse_thread("the simulator shuffles whole warps only");
-  const unsigned side = fibers[own.thread].shuffles++ % 2;
-  fibers[own.thread].offered[side] = value;
-  wait_at(Stop::shuffle);
-  return fibers[own.thread / kWarp * kWarp + lane % kWarp].offered[side];
+  offer_to_warp({value});
+  return offer_of(lane % kWarp)[0];
 }
 
 #define CHECK_ACCESSES_OF(bytes)                                                    \
