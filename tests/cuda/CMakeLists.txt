@@ -9,7 +9,8 @@ add_test(NAME test_cuda_build COMMAND test_cuda_build)
 
 file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp)
 add_executable(test_cuda ${sources})
-target_link_libraries(test_cuda PRIVATE tessera_job_main)
+target_link_libraries(test_cuda PRIVATE tessera_job_main tessera_commands ${CMAKE_DL_LIBS})
+target_compile_definitions(test_cuda PRIVATE CASES_FOLDER="${PROJECT_SOURCE_DIR}/tests/cases")
 
 add_executable(has_gpu has_gpu.cpp)
 set_target_properties(has_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -17,19 +18,24 @@ target_link_libraries(has_gpu PRIVATE tessera_test_settings tessera)
 
 add_subdirectory(simulator)
 
-# Two tests of one command: on real GPUs, skipped where there is none, and in simulation.
+set(launch ${CMAKE_CURRENT_SOURCE_DIR}/launch_on_gpus $<TARGET_FILE:has_gpu>)
+
 # The simulated host has two GPUs, so two ranks have their own and four share.
-function(tessera_gpu_test name ranks)
-  set(command ${CMAKE_CURRENT_SOURCE_DIR}/launch_on_gpus $<TARGET_FILE:has_gpu> ${ranks} ${ARGN})
-  add_test(NAME gpu.${name} COMMAND ${command})
-  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
-                       PROCESSORS ${ranks} TIMEOUT 600)
+function(tessera_simulated_test name ranks)
   if(TARGET tessera_simulated)
-    add_test(NAME simulated.${name} COMMAND ${command})
+    add_test(NAME simulated.${name} COMMAND ${launch} ${ranks} ${ARGN})
     set_tests_properties(simulated.${name} PROPERTIES LABELS simulated PROCESSORS ${ranks} TIMEOUT 600
       ENVIRONMENT_MODIFICATION
       "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tessera_simulated>;CUDA_VISIBLE_DEVICES=unset:;SIMULATED_GPUS=set:2")
   endif()
+endfunction()
+
+# Two tests of one command: on real GPUs, skipped where there is none, and in simulation.
+function(tessera_gpu_test name ranks)
+  add_test(NAME gpu.${name} COMMAND ${launch} ${ranks} ${ARGN})
+  set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu
+                       PROCESSORS ${ranks} TIMEOUT 600)
+  tessera_simulated_test(${name} ${ranks} ${ARGN})
 endfunction()
 
 tessera_gpu_test(kernels 1 $<TARGET_FILE:test_cuda> [kernels])
@@ -37,4 +43,7 @@ file(GLOB cases CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/cases/*.jsonl)
 tessera_gpu_test(cases 2 $<TARGET_FILE:tessera_cli> verify ${cases} --mesh 2 --device cuda)
 foreach(ranks IN ITEMS 1 2 4)
   tessera_gpu_test(job.${ranks} ${ranks} $<TARGET_FILE:test_cuda> [job])
+endforeach()
+foreach(ranks IN ITEMS 1 2)
+  tessera_simulated_test(residence.${ranks} ${ranks} $<TARGET_FILE:test_cuda> [residence])
 endforeach()

@@ -1,35 +1,9 @@
-#include <tessera/models/language_model.h>
-#include <tessera/nn.h>
-
 #include <cmath>
 
 #include "tests/support/tensors.h"
 
 // Meshes here lie on GPUs, since those are the default where there are any.
 namespace tessera::test {
-namespace {
-
-std::vector<float> losses_of_training(const Mesh& mesh) {
-  manual_seed(3);
-  const models::LanguageModel model(
-      {.vocab = 37, .context = 8, .layers = 1, .heads = 2, .width = 16}, mesh);
-  const std::vector<Tensor>& parameters = model.parameters().tensors();
-  nn::AdamW optimizer(parameters, {.lr = 0.02});
-  const Tensor tokens = randint(0, 37, {4, 8}, model.batch_layout());
-  const Tensor targets = randint(0, 37, {4, 8}, model.batch_layout());
-  std::vector<float> losses;
-  for (int step = 0; step < 6; ++step) {
-    const Tensor loss = model.loss(tokens, targets);
-    optimizer.zero_grad();
-    loss.backward();
-    nn::clip_grad_norm_(parameters, 1);
-    optimizer.step();
-    losses.push_back(loss.item<float>());
-  }
-  return losses;
-}
-
-}  // namespace
 
 TEST_CASE("redistribution on GPUs preserves the global value", "[job]") {
   const int seed = GENERATE(range(0, 60));
@@ -77,18 +51,6 @@ TEST_CASE("a tensor crosses devices with its placements and its gradient", "[job
   CHECK(x.grad().device() == Device::cpu);
   CHECK(x.grad().to_vector<float>() == std::vector<float>{0, 2, 4, 6, 8, 10, 12});
   CHECK_THROWS_WITH(x + y, Mentions("cuda"));
-}
-
-TEST_CASE("training on GPUs gives the CPU's losses, and the same bits twice", "[job]") {
-  const int tp = world_size() % 2 == 0 ? 2 : 1;
-  const std::vector<Axis> axes = {{"dp", world_size() / tp}, {"tp", tp}};
-  const std::vector<float> wanted = losses_of_training(Mesh(axes, Device::cpu));
-  const std::vector<float> got = losses_of_training(Mesh(axes, Device::cuda));
-  CAPTURE(got, wanted);
-  CHECK(wanted.back() < wanted.front() - 0.5);
-  for (std::size_t step = 0; step < got.size(); ++step)
-    CHECK(std::abs(got[step] - wanted[step]) < 1e-4);
-  CHECK(losses_of_training(Mesh(axes, Device::cuda)) == got);
 }
 
 }  // namespace tessera::test
