@@ -107,7 +107,9 @@ def gpt2_step(
 
     def step() -> None:
         optimizer.zero_grad()
-        torch.autograd.backward(functional.cross_entropy(logits(tokens), targets.flatten()))
+        with torch.autocast(mesh.device_type, torch.bfloat16, enabled=args.get("bf16", False)):
+            loss = functional.cross_entropy(logits(tokens), targets.flatten())
+        torch.autograd.backward(loss)
         clip_to_unit_norm(kinds)
         optimizer.step()
 

@@ -172,21 +172,24 @@ std::vector<Tensor> parameters_with_gradients(const Json& descriptions, const Me
 }
 
 Step gpt2_step(const Json& args, const Mesh& given) {
-  args.allow_only({"layers", "heads", "width", "vocab", "batch", "seq", "parallel"});
+  args.allow_only({"layers", "heads", "width", "vocab", "batch", "seq", "parallel", "bf16"});
   const std::string& parallel = args.at("parallel").text();
   if (parallel != "ddp" && parallel != "fsdp" && parallel != "tp") {
     args.at("parallel").refuse(R"("ddp", "fsdp" or "tp")");
   }
   const Mesh mesh({{parallel == "tp" ? "tp" : "dp", given.size()}}, given.device());
   const auto size = [&](std::string_view name) { return args.at(name).integer(); };
+  const Json* is_narrow = args.find("bf16");
+  const DType products = is_narrow != nullptr && is_narrow->flag() ? bf16 : f32;
   manual_seed(0);
-  const models::LanguageModel model({.vocab = size("vocab"),
-                                     .context = size("seq"),
-                                     .layers = size("layers"),
-                                     .heads = size("heads"),
-                                     .width = size("width")},
-                                    mesh,
-                                    {.fully_sharded = parallel == "fsdp", .keep_gathered = true});
+  const models::LanguageModel model(
+      {.vocab = size("vocab"),
+       .context = size("seq"),
+       .layers = size("layers"),
+       .heads = size("heads"),
+       .width = size("width")},
+      mesh,
+      {.compute_dtype = products, .fully_sharded = parallel == "fsdp", .keep_gathered = true});
   const auto batch = [&] {
     return randint(0, size("vocab"), {size("batch"), size("seq")}, model.batch_layout());
   };
