@@ -19,6 +19,7 @@ dependencies:
   - cli11
   - nlohmann_json
   - pcre2
+  - xxhash
   - dlpack
   - xxhash
   - catch2=3

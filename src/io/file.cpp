@@ -11,9 +11,9 @@
 
 namespace tessera {
 
-std::string read_text_file(const std::string& path) {
+std::string read_text_file(const std::string& path, std::int64_t most) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = File(path, "rb").read_rest();
+  std::string text = File(path, "rb").read_rest(most);
   require(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"),
           "'{}' is UTF-16: save it as UTF-8", path);
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
@@ -52,11 +52,13 @@ void File::read_at(std::int64_t offset, void* bytes, std::int64_t count) const {
   }
 }
 
-std::string File::read_rest() {
+std::string File::read_rest(std::int64_t most) {
+  require(size() <= most, "'{}' has {} bytes, and the limit is {}", path_, size(), most);
   std::string text;
   std::array<char, 1 << 16> block;
   while (const std::size_t count = std::fread(block.data(), 1, block.size(), file_.get())) {
     text.append(block.data(), count);
+    require(std::ssize(text) <= most, "'{}' goes on beyond the limit of {} bytes", path_, most);
   }
   check(std::ferror(file_.get()) == 0, "read");
   return text;
@@ -99,10 +101,12 @@ bool File::try_lock() const {
 
 bool is_utf8(const std::string& text) { return parse_json(to_string(Json(text))).text() == text; }
 
-std::vector<TextLine> read_lines(const std::string& path) {
-  const std::string text = read_text_file(path);
+std::vector<TextLine> read_lines(const std::string& path, std::int64_t most_bytes) {
+  constexpr std::size_t kMostLines = 2'000'000;
+  const std::string text = read_text_file(path, most_bytes);
   std::vector<TextLine> lines;
   for (std::size_t start = 0, number = 1; start < text.size(); ++number) {
+    require(number <= kMostLines, "'{}' has more than {} lines", path, kMostLines);
     const std::size_t end = std::min(text.find('\n', start), text.size());
     std::string line = text.substr(start, end - start);
     start = end + 1;
@@ -113,8 +117,10 @@ std::vector<TextLine> read_lines(const std::string& path) {
 }
 
 std::vector<JsonLine> read_json_lines(const std::string& path) {
+  // All lines together then hold no more values than one JSON text may.
+  constexpr std::int64_t kMostBytes = 8'000'000;
   std::vector<JsonLine> lines;
-  for (const TextLine& line : read_lines(path)) {
+  for (const TextLine& line : read_lines(path, kMostBytes)) {
     const std::string place = fmt::format("{}:{}", path, line.number);
     lines.push_back({place, at_place(place, [&] { return parse_json(line.text); })});
   }

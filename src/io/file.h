@@ -12,6 +12,9 @@
 
 namespace tessera {
 
+// The most bytes of a file that is read whole, unless its reader says otherwise.
+inline constexpr std::int64_t kLongestWholeFile = 100'000'000;
+
 // An open file. Errors name its path and the system's reason.
 class File {
  public:
@@ -24,8 +27,8 @@ class File {
   std::int64_t size() const;
   // Throws unless all `count` bytes are there.
   void read_at(std::int64_t offset, void* bytes, std::int64_t count) const;
-  // From the current position to the end, also of a pipe.
-  std::string read_rest();
+  // From the current position to the end, also of a pipe. Throws beyond `most` bytes.
+  std::string read_rest(std::int64_t most = kLongestWholeFile);
   void write(std::string_view bytes);
   // Threads and processes may write different ranges at once.
   void write_at(std::int64_t offset, const void* bytes, std::int64_t count) const;
@@ -47,7 +50,7 @@ class File {
 };
 
 // A whole file of UTF-8 text, without its byte-order mark.
-std::string read_text_file(const std::string& path);
+std::string read_text_file(const std::string& path, std::int64_t most = kLongestWholeFile);
 
 // Writes a small file that appears whole or not at all, and never through a link of that name.
 void replace_file(const std::string& path, std::string_view bytes);
@@ -61,7 +64,8 @@ struct TextLine {
 };
 
 // The lines of a file of UTF-8 text that are not blank, without the spaces at their ends.
-std::vector<TextLine> read_lines(const std::string& path);
+std::vector<TextLine> read_lines(const std::string& path,
+                                 std::int64_t most_bytes = kLongestWholeFile);
 
 struct JsonLine {
   std::string place;  // `file:line`.

@@ -308,7 +308,7 @@ void Tokenizer::save(const std::string& folder) const {
 }
 
 std::string read_text(const std::string& path) {
-  return replace_all(read_text_file(path), "\r\n", "\n");
+  return replace_all(read_text_file(path, INT64_MAX), "\r\n", "\n");
 }
 
 }  // namespace tessera
