@@ -6,6 +6,7 @@
 
 #include "src/io/byte_pairs.h"
 #include "src/io/file.h"
+#include "src/io/paths.h"
 #include "src/io/settings.h"
 #include "src/io/word_splitter.h"
 
@@ -23,8 +24,7 @@ constexpr const char* kFileNames[] = {
     "added_tokens.json", "chat_template.jinja",   "tokenizer.model",         "merges.txt"};
 
 bool has_file(const std::string& folder, const char* name) {
-  std::error_code absent;
-  return std::filesystem::is_regular_file(folder + '/' + name, absent);
+  return io::is_file(io::join_path(folder, name));
 }
 
 // Tokens that are looked for in the text as it stands, the longest first.

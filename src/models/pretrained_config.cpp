@@ -1,8 +1,8 @@
 #include <tessera/models/pretrained.h>
 
 #include <cmath>
-#include <filesystem>
 
+#include "src/io/paths.h"
 #include "src/io/settings.h"
 
 namespace tessera::models {
@@ -30,9 +30,8 @@ constexpr Config kLlamaDefaults = {.family = Family::llama,
                                    .norm_eps = 1e-6,
                                    .tied_head = false};
 
-std::filesystem::path config_file(const std::string& path) {
-  std::error_code absent;
-  return std::filesystem::is_directory(path, absent) ? path + "/config.json" : path;
+std::string config_file(const std::string& path) {
+  return io::is_folder(path) ? io::join_path(path, "config.json") : path;
 }
 
 void read_into(std::int64_t& size, const Json* setting) {
@@ -159,12 +158,10 @@ Config parse_config(std::string_view json) { return config_of(parse_json(json));
 
 SpecialTokens read_special_tokens(const std::string& path) {
   SpecialTokens special;
-  std::filesystem::path file = config_file(path);
+  const std::string file = config_file(path);
+  const std::string beside = io::join_path(io::folder_of(file), "generation_config.json");
   read_into(special, file);
-  std::error_code absent;
-  if (std::filesystem::exists(file.replace_filename("generation_config.json"), absent)) {
-    read_into(special, file);
-  }
+  if (io::is_file(beside)) read_into(special, beside);
   return special;
 }
 
