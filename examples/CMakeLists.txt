@@ -1,14 +1,21 @@
 # sample.cpp is built by tests/package, against the installed package.
 find_package(CLI11 REQUIRED)
 
-tessera_sources(sources train_gpt)
-add_executable(train_gpt ${sources})
-target_link_libraries(train_gpt PRIVATE tessera::tessera CLI11::CLI11)
-tessera_warnings(train_gpt)
-# Optimising CLI11 would take longer than all the rest of the program.
-set_source_files_properties(train_gpt/options.cpp PROPERTIES COMPILE_OPTIONS -O0)
+tessera_sources(sources common)
+add_library(examples_common OBJECT ${sources})
+target_link_libraries(examples_common PUBLIC tessera::tessera PRIVATE CLI11::CLI11)
+tessera_warnings(examples_common)
+# Optimising CLI11 would take longer than all the rest of the programs.
+set_source_files_properties(common/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-foreach(name IN ITEMS custom_mode int8_weight make_tokens)
+foreach(name IN ITEMS train_gpt generate make_tokens)
+  tessera_sources(sources ${name})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE examples_common)
+  tessera_warnings(${name})
+endforeach()
+
+foreach(name IN ITEMS custom_mode int8_weight)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE tessera::tessera)
   tessera_warnings(${name})

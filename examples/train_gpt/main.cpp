@@ -1,87 +1,100 @@
-// Trains a byte-level GPT-2 on a text, then lets it write:
+// Trains a GPT-2 or a Llama, new or pretrained, then lets it write:
 //
 //   mpirun -n 4 train_gpt --mesh dp=2,tp=2 --data book.txt
+//   mpirun -n 4 train_gpt --fsdp --init gpt2/ --data book.txt --checkpoint run/ --export tuned/
 //
 // This reads like a program for one device, and every mesh gives the same losses up to rounding.
+#include <tessera/gradients.h>
+#include <tessera/models/sampling.h>
 #include <tessera/nn.h>
 #include <tessera/tessera.h>
 
-#include <algorithm>
 #include <cmath>
 
-#include "options.h"
+#include "../common/printable.h"
 #include "report.h"
-#include "text.h"
+#include "saver.h"
 
 namespace ts = tessera;
+using ts::models::LanguageModel;
 
 namespace {
 
-constexpr double kWarmUpSteps = 20;
 constexpr double kMaxGradientNorm = 1;
 constexpr double kTemperature = 0.7;
 
-// Each byte is a token. The tensor is plain: every rank makes the same one.
-ts::Tensor to_tokens(const std::string& bytes, std::int64_t rows, ts::Device device) {
-  return ts::from_bytes(std::as_bytes(std::span(bytes)), {rows, std::ssize(bytes) / rows}, ts::u8,
-                        {.dtype = ts::i64, .device = device});
-}
-
-struct Batch {
-  ts::Tensor tokens, targets;
-};
-
-// Passages from random places in the text, which the seed and the step alone decide.
-Batch draw_batch(Text& text, const Options& options, std::uint64_t step, const ts::Layout& layout) {
-  const std::int64_t length = options.model.context;
-  ts::Generator places{.seed = ~options.seed, .draws = step};  // Not the weights' stream.
-  const ts::Tensor starts = ts::randint(0, text.size() - length, {options.batch},
-                                        {.device = ts::Device::cpu, .generator = &places});
-  std::string tokens, targets;
-  for (const std::int64_t start : starts.to_vector<std::int64_t>()) {
-    const std::string passage = text.read(start, length + 1);
-    tokens += passage.substr(0, length);
-    targets += passage.substr(1);
+// Gives the parameters the gradient of the mean loss over all `parts`, and returns that loss.
+template <class Loss>
+ts::Tensor backward(const Loss& loss_of, const std::vector<Batch>& parts, bool is_fully_sharded) {
+  ts::Tensor total;
+  for (const Batch& part : parts) {
+    // Gradients are reduced once, unless keeping them whole until then would undo their sharding.
+    const ts::AccumulateGradients later(&part != &parts.back() && !is_fully_sharded);
+    const ts::Tensor loss = loss_of(part) * part.share;
+    loss.backward();
+    total = total.defined() ? total + loss.detach() : loss.detach();
   }
-  return {ts::distribute(to_tokens(tokens, options.batch, options.device), layout),
-          ts::distribute(to_tokens(targets, options.batch, options.device), layout)};
+  return total;
 }
 
-void train(const ts::models::LanguageModel& model, Text& text, const Options& options,
-           Report& report) {
-  const std::vector<ts::Tensor>& parameters = model.parameters().tensors();
-  ts::nn::AdamW optimizer(parameters, {.beta2 = 0.95});
+double validate(const LanguageModel& model, const Data& data) {
+  const ts::NoGrad no_grad;
+  model.set_training(false);
+  double loss = 0;
+  for (const Batch& batch : data.validation_batches(model.batch_layout())) {
+    loss += model.loss(batch.tokens, batch.targets).item<double>() * batch.share;
+  }
+  model.set_training(true);
+  return loss;
+}
+
+// Returns false if it was stopped by SIGTERM.
+bool train(const LanguageModel& model, Data& data, const Options& options) {
+  ts::nn::AdamW optimizer(model.parameters(), options.adamw);
+  optimizer.set_schedule(options.schedule);
   const auto loss_of =
       ts::compile([&](const Batch& batch) { return model.loss(batch.tokens, batch.targets); },
                   {.fuse = options.compile});
+  const bool is_fully_sharded = options.styles.fully_sharded || options.mesh->has_axis("fsdp");
 
-  for (std::int64_t step = 1; step <= options.steps; ++step) {
-    const Batch batch = draw_batch(text, options, step, model.batch_layout());
-    const ts::Tensor loss = loss_of(batch);
-    optimizer.zero_grad();
-    loss.backward();
-    ts::nn::clip_grad_norm_(parameters, kMaxGradientNorm);
-    optimizer.set_lr(options.lr * std::min(1.0, step / kWarmUpSteps));
+  Saver saver(options, model, optimizer, data);
+  const std::int64_t resumed = saver.resume();
+  if (resumed == 0 && options.init) ts::models::load_weights(model, *options.init);
+
+  Report report(options, resumed);
+  for (std::int64_t step = resumed + 1; step <= options.steps; ++step) {
+    const ts::CommStats before = ts::comm_stats();
+    const ts::Tensor loss =
+        backward(loss_of, data.next_step(model.batch_layout()), is_fully_sharded);
+    const ts::Tensor norm = ts::nn::clip_grad_norm_(model.parameters().tensors(), kMaxGradientNorm);
     optimizer.step();
+    optimizer.zero_grad();
 
-    const float value = loss.item<float>();
-    ts::require(std::isfinite(value), "the loss is {} at step {}: try a lower --lr", value, step);
-    report.step_done(step, value);
+    Step done = {step, loss.item<float>(), ts::comm_stats() - before};
+    ts::require(std::isfinite(done.loss + norm.item<float>()),
+                "at step {} the loss is {} and the gradient's norm {}: try a lower --lr", step,
+                done.loss, norm.item<float>());
+    if (data.validation() && options.val_every > 0 && step % options.val_every == 0) {
+      done.val_loss = validate(model, data);
+    }
+    report.step_done(done);
+    if (!saver.step_done(step)) return false;
   }
+  report.training_done();
+  return true;
 }
 
-// What might follow `window`, one byte at a time.
-std::string generate(const ts::models::LanguageModel& model, std::string window,
-                     const Options& options) {
-  const ts::NoGrad no_grad;
+// What might follow the first passage of the data.
+std::string write_sample(const LanguageModel& model, const Data& data, const Options& options) {
+  model.set_training(false);
+  // A new model knows only the positions that it was trained on.
+  ts::models::Sampler sampler(model, data.training().read(0, options.context),
+                              {.temperature = kTemperature,
+                               .seed = options.seed,
+                               .window = options.init ? 0 : options.context});
   std::string written;
-  while (std::ssize(written) < options.sample) {
-    const ts::Tensor scores = ts::select(model.logits(to_tokens(window, 1, options.device)), 1, -1);
-    // The best score after adding Gumbel noise is a draw from the softmax, and finding it needs
-    // only each rank's best.
-    const ts::Tensor noise = -ts::log(-ts::log(ts::rand_like(scores)));
-    written += static_cast<char>(ts::argmax(scores / kTemperature + noise, -1).item<int>());
-    window = window.substr(1) + written.back();
+  for (std::int64_t i = 0; i < options.sample; ++i) {
+    written += data.tokenizer()->piece(sampler.next());
   }
   return written;
 }
@@ -92,22 +105,25 @@ int main(int argc, char** argv) {
   return ts::run(argc, argv, [&] {
     const std::optional<Options> options = parse_options(argc, argv);
     if (!options) return;
-    const ts::Mesh mesh(options->axes, options->device);
-    Text text(options->data, options->model.context);
+    Data data(*options);
 
     ts::manual_seed(options->seed);
-    const ts::models::LanguageModel model(options->model, mesh);
-
-    Report report(*options);
-    ts::println("GPT-2 with {} parameters, on mesh {} ({}), learns from {} bytes of {}\n",
+    const ts::Mesh& mesh = *options->mesh;
+    const LanguageModel model(options->model, mesh, options->styles);
+    ts::println("{} with {} parameters, on mesh {} ({}), learns from {}\n",
+                model.config().family == ts::models::Family::gpt2 ? "GPT-2" : "Llama",
                 with_commas(model.parameters().numel()), mesh, mesh.device(),
-                with_commas(text.size()), text.name());
-    train(model, text, *options, report);
-    report.training_done();
+                data.training().description());
+    if (!train(model, data, *options)) return;
 
-    if (options->sample > 0) {
-      const std::string written = generate(model, text.read(0, options->model.context), *options);
-      ts::println("\nThe model writes:\n\n{}", printable(written));
+    if (options->export_to) {
+      ts::models::export_pretrained(model, *options->export_to,
+                                    {.tokenizer = data.tokenizer(), .special = options->special});
+      ts::println("Exported the model to '{}'.", *options->export_to);
+    }
+    if (data.validation()) ts::println("Validation loss: {:.4f}", validate(model, data));
+    if (options->sample > 0 && data.tokenizer()) {
+      ts::println("\nThe model writes:\n\n{}", printable(write_sample(model, data, *options)));
     }
   });
 }

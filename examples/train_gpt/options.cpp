@@ -1,82 +1,152 @@
 #include "options.h"
 
-#include <CLI/CLI.hpp>
-#include <tessera/run.h>
+#include <unistd.h>
 
-#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "../common/command_line.h"
 
 namespace ts = tessera;
+namespace fs = std::filesystem;
 
 namespace {
 
-// CLI11's own conversions would read 010 as 8, let NaN through and wrap what overflows.
-template <class T>
-void add_number(CLI::App& app, const std::string& name, T& value, std::type_identity_t<T> least,
-                std::type_identity_t<T> most, const std::string& help) {
-  const auto read = [=, &value](const std::string& text) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    ts::require(
-        error == std::errc() && end == text.data() + text.size() && least <= value && value <= most,
-        "{} needs a {} from {} to {}, but got '{}'", name,
-        std::is_integral_v<T> ? "whole number" : "number", least, most, text);
-  };
-  app.add_option_function<std::string>(name, read, fmt::format("{} (default: {})", help, value))
-      ->type_name(std::is_integral_v<T> ? "N" : "X");
+constexpr std::int64_t kMillion = 1'000'000;
+constexpr std::int64_t kMostSteps = kMillion * kMillion;
+// The default would make a pretrained model forget, and a large new one diverge.
+constexpr double kFineTuningRate = 1e-4;
+constexpr double kPretrainingRate = 6e-4;
+// The part of the rate that a falling schedule ends at.
+constexpr double kScheduleFloor = 0.1;
+
+ts::nn::Schedule make_schedule(const std::string& name, std::int64_t warm_up, std::int64_t steps) {
+  if (name == "constant") return ts::nn::constant_schedule(warm_up);
+  const std::int64_t last = std::max(steps, warm_up + 1);
+  if (name == "linear") return ts::nn::linear_schedule(warm_up, last, kScheduleFloor);
+  ts::require(name == "cosine", "--schedule is constant, linear or cosine, but got '{}'", name);
+  return ts::nn::cosine_schedule(warm_up, last, kScheduleFloor);
 }
 
-// Unnamed axes, as in `2` or `2x4`, are dp and then tp.
-std::vector<ts::Axis> parse_mesh(const std::string& text) {
-  std::vector<ts::Axis> axes = ts::parse_axes(text);
-  for (ts::Axis& axis : axes) {
-    if (axis.name == "0") axis.name = "dp";
-    if (axis.name == "1") axis.name = "tp";
+// A config.json decides the sizes, or else the options do.
+void choose_model(const CommandLine& line, Options& options) {
+  options.model.context = options.context;
+  if (!options.init && !options.config) return;
+  const char* chosen = options.init ? "--init" : "--config";
+  ts::require(!options.init || !options.config, "--init brings its own config.json: drop --config");
+  for (const char* size : {"--vocab", "--layers", "--heads", "--width"}) {
+    ts::require(!line.has(size), "{} takes the model's sizes from config.json: drop {}", chosen,
+                size);
   }
-  return axes;
+  const std::string& path = options.init ? *options.init : *options.config;
+  std::error_code absent;
+  ts::require(!options.init || fs::is_directory(path, absent),
+              "--init needs a folder with a model's config.json and weights, but '{}' is none",
+              path);
+  options.model = ts::models::read_config(path);
+  options.special = ts::models::read_special_tokens(path);
+  if (!line.has("--context")) options.context = std::min(options.context, options.model.context);
+  ts::require(options.context <= options.model.context,
+              "--context is {}, but the model of {} takes at most {} tokens", options.context,
+              chosen, options.model.context);
+  if (!line.has("--lr")) options.adamw.lr = options.init ? kFineTuningRate : kPretrainingRate;
+}
+
+bool is_same_file(const Options::Path& a, const Options::Path& b) {
+  std::error_code absent;
+  return a && b && fs::equivalent(*a, *b, absent);
+}
+
+// What would fail at the end, or destroy an input, is refused before the first step.
+void check_outputs(const Options& options) {
+  ts::require(
+      !is_same_file(options.log, options.data) && !is_same_file(options.log, options.val_data),
+      "--log would overwrite the data file '{}'", options.log.value_or(""));
+  if (!options.export_to) return;
+  const std::string& folder = *options.export_to;
+  ts::require(!is_same_file(folder, options.init),
+              "--export would overwrite the model that --init reads, '{}': name another folder",
+              folder);
+  ts::require(!folder.empty(), "--export needs the name of a folder");
+  fs::path existing = fs::absolute(folder);
+  std::error_code absent;
+  while (!fs::exists(existing, absent)) existing = existing.parent_path();
+  if (access((existing / ".").c_str(), W_OK) != 0) {
+    ts::fail("cannot export to '{}': {}", folder, std::strerror(errno));
+  }
 }
 
 }  // namespace
 
 std::optional<Options> parse_options(int argc, char** argv) {
-  constexpr std::int64_t kMillion = 1'000'000;
   Options options;
-  std::string mesh = std::to_string(ts::world_size());
-  std::optional<std::string> device;
+  bool bf16 = false;
+  std::string schedule = "constant";
+  std::int64_t warm_up = 20;
 
-  CLI::App app("Trains a byte-level GPT-2 on a text, sharded over the ranks of the job.",
-               "train_gpt");
-  app.footer("Example: mpirun -n 4 train_gpt --mesh dp=2,tp=2 --data book.txt");
-  app.option_defaults()->take_last();
-  const auto add_text = [&](const char* name, auto& value, const char* type, const char* help) {
-    const auto store = [&value](const std::string& text) { value = text; };
-    app.add_option_function<std::string>(name, store, help)->type_name(type);
-  };
-  add_text(
-      "--mesh", mesh, "M",
-      "dp=2, tp=2 or dp=2,tp=2: dp splits the batch, tp the model (default: dp over all ranks)");
-  add_text("--device", device, "cpu|cuda", "Where to compute (default: GPUs if there are any)");
-  add_text("--data", options.data, "FILE", "The text to learn (default: a built-in story)");
-  add_text("--log", options.log, "FILE", "Gets a line of JSON as each step ends");
-  add_number(app, "--steps", options.steps, 1, kMillion * kMillion, "Steps to train");
-  add_number(app, "--seed", options.seed, 0, UINT64_MAX, "Decides weights, batches and sample");
-  add_number(app, "--batch", options.batch, 1, kMillion, "Sequences in a step, over all ranks");
-  add_number(app, "--lr", options.lr, 0, 10, "Learning rate, after a short warm-up");
-  add_number(app, "--layers", options.model.layers, 1, 1000, "Transformer blocks");
-  add_number(app, "--heads", options.model.heads, 1, 65536,
-             "Attention heads; they divide the width");
-  add_number(app, "--width", options.model.width, 1, 65536, "Features of each token");
-  add_number(app, "--context", options.model.context, 1, kMillion, "Bytes in a sequence");
-  add_number(app, "--sample", options.sample, 0, kMillion, "Bytes to generate at the end");
-  app.add_flag("--compile", options.compile, "Record the model's ops and fuse them");
+  CommandLine line("train_gpt", "Trains a GPT-2 or a Llama, sharded over the ranks of the job.",
+                   "mpirun -n 4 train_gpt --mesh dp=2,tp=2 --data book.txt", {"dp", "tp"},
+                   "dp=2, tp=2 or dp=2,tp=2: dp splits the batch, tp the model");
+  line.flag("--fsdp", options.styles.fully_sharded,
+            "Split the weights, gradients and optimizer state along dp too");
+  line.flag("--sequence-parallel", options.styles.sequence_parallel,
+            "Split norms and the residual stream along tp too");
+  line.flag("--bf16", bf16, "Compute products in bf16, with weights and sums in f32");
+  line.flag("--recompute", options.styles.recompute,
+            "Run each block again in the backward pass, to save memory");
+  line.flag("--compile", options.compile, "Record the model's ops and fuse them");
 
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    ts::print_once(app.help());
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    ts::fail("{}; see train_gpt --help", error.what());
-  }
-  options.axes = parse_mesh(mesh);
-  options.device = device ? ts::parse_device(*device) : ts::default_device();
+  line.group("Model");
+  line.text("--init", options.init, "DIR", "Start from a published or exported model");
+  line.text("--config", options.config, "FILE", "Start a new model of this config.json");
+  line.number("--layers", options.model.layers, 1, 1000, "Or else a GPT-2 of this many blocks");
+  line.number("--heads", options.model.heads, 1, 65536, "Attention heads; they divide the width");
+  line.number("--width", options.model.width, 1, 65536, "Features of each token");
+  line.number("--vocab", options.model.vocab, 1, 10 * kMillion, "Tokens in the vocabulary");
+
+  line.group("Data");
+  line.text("--data", options.data, "FILE", "A text or a token file (default: a built-in story)");
+  line.number("--context", options.context, 1, kMillion, "Tokens in a passage");
+  line.number("--batch", options.batch, 1, kMillion, "Passages in a step, over all ranks");
+  line.number("--accumulate", options.accumulate, 1, kMillion,
+              "Take a step's batch in this many parts, to save memory");
+  line.flag("--in-order", options.in_order, "Take passages one after another, not at random");
+  line.text("--val-data", options.val_data, "FILE", "To validate on (default: the data's end)");
+  line.number("--val-batches", options.val_batches, 0, kMillion,
+              "The most batches in a validation; 0 holds no data out");
+  line.number("--val-every", options.val_every, 0, kMostSteps,
+              "Steps between validations; 0 validates at the end only");
+
+  line.group("Training");
+  line.number("--steps", options.steps, 1, kMostSteps, "The step to train up to");
+  line.number("--seed", options.seed, 0, UINT64_MAX, "Decides weights, batches and sample");
+  line.number("--lr", options.adamw.lr, 0, 10,
+              fmt::format("Learning rate; {} with --init and {} with --config", kFineTuningRate,
+                          kPretrainingRate));
+  line.number("--warm-up", warm_up, 0, kMostSteps, "Steps over which the rate rises");
+  line.text("--schedule", schedule, "NAME",
+            "Then it is constant, or falls to a tenth: linear or cosine (default: constant)");
+  line.number("--weight-decay", options.adamw.weight_decay, 0, 10, "AdamW's");
+  line.number("--dropout", options.styles.dropout, 0, 1, "The share of features to drop");
+
+  line.group("Output");
+  line.text("--log", options.log, "FILE", "Gets a line of JSON as each step ends");
+  line.text("--checkpoint", options.checkpoint, "DIR", "Save here, and resume from here");
+  line.number("--save-every", options.save_every, 1, kMostSteps, "Steps between checkpoints");
+  line.text("--export", options.export_to, "DIR", "Write the trained model for transformers");
+  line.number("--sample", options.sample, 0, kMillion, "Tokens to generate at the end");
+  if (!line.parse(argc, argv)) return std::nullopt;
+
+  options.mesh = line.mesh();
+  if (bf16) options.styles.compute_dtype = ts::bf16;
+  options.styles.initialize = !options.init;
+  options.schedule = make_schedule(schedule, warm_up, options.steps);
+  ts::require(options.accumulate <= options.batch,
+              "--accumulate {} cannot split a --batch of {}, which counts the whole step",
+              options.accumulate, options.batch);
+  ts::require(options.checkpoint || !line.has("--save-every"),
+              "--save-every needs --checkpoint, the folder to save in");
+  choose_model(line, options);
+  check_outputs(options);
   return options;
 }

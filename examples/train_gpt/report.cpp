@@ -1,6 +1,7 @@
 #include "report.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
@@ -31,49 +32,72 @@ void require_written(const std::ofstream& log, const std::string& path) {
   if (!log) ts::fail("cannot write the log '{}': {}", path, std::strerror(errno));
 }
 
-}  // namespace
-
-Report::Report(const Options& options) : options_(options) {
-  if (!options.log || ts::rank() != 0) return;
-  std::error_code absent;
-  ts::require(!options.data || !std::filesystem::equivalent(*options.data, *options.log, absent),
-              "--log would overwrite the data file '{}'", *options.log);
-  log_.open(*options.log);
-  require_written(log_, *options.log);
+// The bytes of a log's whole lines up to `step`. The run that wrote it may have got further than
+// its last checkpoint, or died within a line.
+std::uintmax_t bytes_up_to(const std::string& path, std::int64_t step) {
+  constexpr std::string_view kStart = R"({"step":)";
+  std::ifstream log(path, std::ios::binary);
+  std::uintmax_t bytes = 0;
+  for (std::string line; std::getline(log, line).good() && line.starts_with(kStart);) {
+    std::int64_t number = 0;
+    std::from_chars(line.data() + kStart.size(), line.data() + line.size(), number);
+    if (number > step) break;
+    bytes += line.size() + 1;
+  }
+  return bytes;
 }
 
-void Report::step_done(std::int64_t step, float loss) {
-  const ts::CommStats moved = ts::comm_stats() - before_step_;
-  before_step_ = ts::comm_stats();
+}  // namespace
+
+Report::Report(const Options& options, std::int64_t resumed)
+    : options_(options), resumed_(resumed) {
+  if (resumed > 0) ts::println("Resumed '{}' at step {}.", *options.checkpoint, resumed);
+  if (!options.log || ts::rank() != 0) return;
+  const std::string& path = *options.log;
+  log_.open(path, resumed > 0 ? std::ios::app : std::ios::trunc);
+  require_written(log_, path);
+  if (resumed > 0 && std::filesystem::is_regular_file(path)) {
+    std::filesystem::resize_file(path, bytes_up_to(path, resumed));
+  }
+}
+
+void Report::step_done(const Step& step) {
+  moved_.collectives += step.moved.collectives;
+  moved_.bytes_sent += step.moved.bytes_sent;
+  moved_.bytes_received += step.moved.bytes_received;
   if (log_.is_open()) {
-    log_ << fmt::format(R"({{"step":{},"loss":{:.9g},"collectives":{},"bytes_received":{}}})", step,
-                        loss, moved.collectives, moved.bytes_received)
+    log_ << fmt::format(R"({{"step":{},"loss":{:.9g},"collectives":{},"bytes_received":{}{}}})",
+                        step.number, step.loss, step.moved.collectives, step.moved.bytes_received,
+                        step.val_loss ? fmt::format(R"(,"val_loss":{:.9g})", *step.val_loss) : "")
          << std::endl;
     require_written(log_, *options_.log);
   }
 
   const Clock::time_point now = Clock::now();
   const double silence = to_seconds(now - last_shown_at_);
-  const bool is_due = step % ((options_.steps + kLines - 1) / kLines) == 0;
-  if (!is_due && step != 1 && step != options_.steps && silence < kLongestSilence) return;
-  const double step_seconds = silence / (step - last_shown_step_);
+  const bool is_due = step.number % ((options_.steps + kLines - 1) / kLines) == 0 ||
+                      step.number == resumed_ + 1 || step.number == options_.steps;
+  if (!is_due && !step.val_loss && silence < kLongestSilence) return;
+  const double step_seconds = silence / (step.number - last_shown_step_);
   const std::string steps = std::to_string(options_.steps);
-  ts::println("step {:>{}}/{}   loss {:.4f}   {:>9} tokens/s   {} left", step, steps.size(), steps,
-              loss,
-              with_commas(std::llround(options_.batch * options_.model.context / step_seconds)),
-              as_time((options_.steps - step) * step_seconds));
+  ts::println("step {:>{}}/{}   loss {:.4f}   {:>9} tokens/s   {} left{}", step.number,
+              steps.size(), steps, step.loss,
+              with_commas(std::llround(options_.batch * options_.context / step_seconds)),
+              as_time((options_.steps - step.number) * step_seconds),
+              step.val_loss ? fmt::format("   validation loss {:.4f}", *step.val_loss) : "");
   last_shown_at_ = now;
-  last_shown_step_ = step;
+  last_shown_step_ = step.number;
 }
 
 void Report::training_done() const {
-  const ts::CommStats moved = ts::comm_stats() - before_training_;
+  const std::int64_t steps = options_.steps - resumed_;
+  if (steps <= 0) return ts::println("Nothing is left to train: --steps is {}.", options_.steps);
   ts::println("\nTrained in {:.1f} s.", to_seconds(Clock::now() - started_));
   ts::println("Bytes moved by rank 0: {} received and {} sent, in {} collectives.",
-              as_size(moved.bytes_received), as_size(moved.bytes_sent),
-              with_commas(moved.collectives));
-  ts::println("Each step: {} received, in {} collectives.",
-              as_size(moved.bytes_received / options_.steps), moved.collectives / options_.steps);
+              as_size(moved_.bytes_received), as_size(moved_.bytes_sent),
+              with_commas(moved_.collectives));
+  ts::println("Each step: {} received, in {} collectives.", as_size(moved_.bytes_received / steps),
+              moved_.collectives / steps);
 }
 
 std::string with_commas(std::int64_t number) {

@@ -8,14 +8,23 @@
 
 #include "options.h"
 
+struct Step {
+  std::int64_t number;
+  float loss;
+  // By training alone, without validation or saving.
+  tessera::CommStats moved;
+  std::optional<double> val_loss = {};
+};
+
 // What the user sees of a run: lines of progress, the log, and the bytes moved. It prints whole
 // lines only, since mpirun shows each rank a terminal even when its own output is a pipe.
 class Report {
  public:
-  // Starts the clock and the log. Throws if the log cannot be written.
-  explicit Report(const Options& options);
+  // Starts the clock and the log, which keeps its lines up to the step `resumed`. Throws if the log
+  // cannot be written.
+  Report(const Options& options, std::int64_t resumed);
 
-  void step_done(std::int64_t step, float loss);
+  void step_done(const Step& step);
   void training_done() const;
 
  private:
@@ -25,9 +34,9 @@ class Report {
   std::ofstream log_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point last_shown_at_ = started_;
-  std::int64_t last_shown_step_ = 0;
-  tessera::CommStats before_training_ = tessera::comm_stats();
-  tessera::CommStats before_step_ = before_training_;
+  std::int64_t resumed_;
+  std::int64_t last_shown_step_ = resumed_;
+  tessera::CommStats moved_;
 };
 
 // `1,234,567`.
