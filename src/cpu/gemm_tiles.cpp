@@ -212,6 +212,8 @@ void pack_columns(const Matrix& to, const Matrix& from, std::int64_t rows, std::
         Vec<T> square[kSide];
 #pragma GCC unroll 16
         for (int j = 0; j < kSide; ++j) square[j] = load_where(wanted, runs[j] + i);
+#pragma GCC unroll 16
+        for (int j = 0; j < kSide; ++j) __builtin_prefetch(runs[j] + i + 2 * kSide);
         transpose<T>(square);
 #pragma GCC unroll 16
         for (int j = 0; j < kSide; ++j) {

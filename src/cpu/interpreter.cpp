@@ -13,6 +13,8 @@ constexpr std::int64_t kCacheLine = 64;
 constexpr std::int64_t kLoopElements = 256;
 // A build without optimisation makes calls of the jumps, and each takes room on the stack.
 constexpr int kMostJumps = 64;
+// Smaller operands are likely to be in the second-level cache.
+constexpr std::int64_t kLeastPrefetched = 1 << 16;
 
 constexpr std::int64_t in_whole_lines(std::int64_t bytes) {
   return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -71,7 +73,7 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
       uniform_count_(std::min(padded(largest.count()), strip_capacity_)) {
   const std::size_t count = program_.instructions.size();
   const std::int64_t tables = in_whole_lines(
-      count * sizeof(Place) + program_.sources.size() * sizeof(Input) +
+      count * (sizeof(Place) + sizeof(Stream)) + program_.sources.size() * sizeof(Input) +
       program_.results.size() * sizeof(Output) + (2 * count + 1) * sizeof(Order));
   const std::int64_t strip_bytes = program_.strip_room * strip_capacity_;
   const std::int64_t tile_bytes = program_.tile_room * capacity_;
@@ -81,6 +83,7 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
   outputs_ = reinterpret_cast<Output*>(inputs_ + program_.sources.size());
   strip_orders_ = reinterpret_cast<Order*>(outputs_ + program_.results.size());
   tile_orders_ = strip_orders_ + count + 1;
+  streams_ = reinterpret_cast<Stream*>(tile_orders_ + count);
   strip_room_ = start + tables;
   tile_room_ = strip_room_ + strip_bytes;
   spares_ = tile_room_ + tile_bytes;
@@ -103,6 +106,21 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
     ++place;
   }
   strip_orders_[strip_order_count_].link = strips_.end_link;
+  // One step between tiles has no use for strips.
+  const Order& first = strip_orders_[0];
+  takes_whole_tiles_ = strip_order_count_ == 1 && !first.streams &&
+                       std::all_of(first.args.begin(), first.args.end(),
+                                   [](const Values* values) { return values->pace != 0; });
+  if (uses_registers_ && walk.count() >= kLeastPrefetched) find_streams(walk, largest);
+}
+
+// What is broadcast is in the cache already.
+void Interpreter::find_streams(const Iteration& walk, Extent largest) {
+  for (int i = 0; i < std::ssize(program_.sources); ++i) {
+    const bool is_repeated = walk.rank() > 1 && walk.stride(binding_.first_operand + i, 1) == 0;
+    if (program_.sources[i].is_load && inputs_[i].first.is_dense(largest) && !is_repeated)
+      streams_[stream_count_++] = {inputs_[i].place};
+  }
 }
 
 inline void Interpreter::bind_source(const Instruction& instruction, Place& place,
@@ -203,7 +221,8 @@ inline void Interpreter::load(Input& input, int operand, const TileCursor& tile,
                               Extent extent) const {
   const Block block = tile.block(operand, input.first);
   Place& place = *input.place;
-  if (block.is_dense(extent) && block.data + padded(extent.count()) * place.pace <= input.storage_end) {
+  if (block.is_dense(extent) &&
+      block.data + padded(extent.count()) * place.pace <= input.storage_end) {
     place.data = block.data;
     return;
   }
@@ -234,6 +253,26 @@ void Interpreter::index(int source, const TileCursor& tile, Extent extent) const
   }
 }
 
+// Returns the number of elements that they covered.
+inline std::int64_t Interpreter::run_strips(std::int64_t count) const {
+  const std::int64_t length = takes_whole_tiles_ ? kStepWidth
+                              : uses_registers_  ? strips_.length
+                                                 : kLoopElements;
+  const std::int64_t covered = count & -length;
+  if (covered == 0) return 0;
+  if (takes_whole_tiles_) {
+    strip_orders_[0].run_loop(0, covered);
+  } else if (uses_registers_) {
+    for (Stream& stream : std::span(streams_, stream_count_)) stream.enter_tile(count);
+    strips_.run(strip_orders_, count, {streams_, stream_count_});
+  } else {
+    for (std::int64_t start = 0; start < covered; start += length) {
+      for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, length);
+    }
+  }
+  return covered;
+}
+
 // Less than a strip. Its padding must not reach a destination.
 inline void Interpreter::run_tail(std::int64_t start, std::int64_t count) {
   const std::size_t diverted = count % kStepWidth == 0 ? 0 : destinations_.size();
@@ -261,14 +300,7 @@ void Interpreter::run(const TileCursor& tile, Extent extent) {
   }
 
   const std::int64_t count = extent.count();
-  std::int64_t start = 0;
-  if (uses_registers_) {
-    start = count & -strips_.length;
-    strips_.run(strip_orders_, start);
-  }
-  for (; start + kLoopElements <= count; start += kLoopElements) {
-    for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, kLoopElements);
-  }
+  const std::int64_t start = run_strips(count);
   if (start < count) run_tail(start, count - start);
 
   for (int i = 0; i < std::ssize(destinations_); ++i) {

@@ -85,6 +85,8 @@ class Interpreter {
 
   void load(Input& input, int operand, const TileCursor& tile, Extent extent) const;
   void index(int source, const TileCursor& tile, Extent extent) const;
+  void find_streams(const Iteration& walk, Extent largest);
+  std::int64_t run_strips(std::int64_t count) const;
   void run_tail(std::int64_t start, std::int64_t count);
 
   const Binding& binding_;
@@ -92,6 +94,7 @@ class Interpreter {
   std::span<const Destination> destinations_;
   const Strips& strips_;
   bool uses_registers_;
+  bool takes_whole_tiles_;
   // In elements: of a tile's room, of a strip's room, and of a strip that is filled with one value.
   std::int64_t capacity_;
   std::int64_t strip_capacity_;
@@ -102,6 +105,8 @@ class Interpreter {
   Output* outputs_;  // For each result.
   Order* tile_orders_;
   Order* strip_orders_;
+  Stream* streams_;
+  std::size_t stream_count_ = 0;
   int tile_order_count_ = 0;
   int strip_order_count_ = 0;
   // While orders are added: what the registers hold after the last, and the jumps that led there.

@@ -8,6 +8,7 @@ namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kLength = kStripVectors * kLanes<float>;
+constexpr std::int64_t kElementsAhead = 384;
 
 template <Floats (*load_halves)(const std::uint16_t*)>
 struct Widening {
@@ -53,9 +54,19 @@ const Order* end(const Order* /*order*/, std::int64_t /*start*/, Unused... /*reg
   return nullptr;
 }
 
-void run(const Order* first, std::int64_t count) {
+HWY_INLINE void prefetch_strip(const Stream& stream, std::int64_t start, bool is_in_next_tile) {
+  const std::byte* line = stream.values->at(start) + (is_in_next_tile ? stream.gap : 0);
+  for (const std::byte* end = line + kLength * stream.values->pace; line < end; line += 128) {
+    __builtin_prefetch(line);
+    __builtin_prefetch(line + 64);
+  }
+}
+
+void run(const Order* first, std::int64_t count, std::span<const Stream> streams) {
   const Floats zero = splat(0.0F);
-  for (std::int64_t start = 0; start < count; start += kLength) {
+  for (std::int64_t start = 0; start + kLength <= count; start += kLength) {
+    const std::int64_t ahead = start + std::min(kElementsAhead, count);
+    for (const Stream& stream : streams) prefetch_strip(stream, ahead, ahead >= count);
     for (const Order* order = first; order != nullptr;) {
       order = reinterpret_cast<RealLink>(order->link)(order, start, zero, zero, zero, zero, zero,
                                                       zero, zero, zero);

@@ -77,6 +77,20 @@ struct Order {
   Loop loop;
 };
 
+// An array that is read where it lies, and prefetched. The processor tells streams apart by the
+// code that reads them, and here one link reads several.
+struct Stream {
+  // The next tile is most likely as far from this one as the last was.
+  void enter_tile(std::int64_t count) {
+    gap = recent_end == nullptr ? 0 : values->data - recent_end;
+    recent_end = values->at(count);
+  }
+
+  const Values* values;
+  const std::byte* recent_end = nullptr;
+  std::int64_t gap = 0;
+};
+
 // What depends on the instruction set.
 struct Strips {
   // The elements that the registers hold.
@@ -85,8 +99,8 @@ struct Strips {
   Link loop_link;
   // Belongs to an order that stands after the last.
   Link end_link;
-  // Follows the links for each strip. `count` is a multiple of `length`.
-  void (*run)(const Order* first, std::int64_t count);
+  // Follows the links for each whole strip of a tile of `count` elements.
+  void (*run)(const Order* first, std::int64_t count, std::span<const Stream> streams);
 };
 
 const Strips& strips();
