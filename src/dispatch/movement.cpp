@@ -95,10 +95,14 @@ Tensors relayout_all(std::span<const Tensor> tensors, std::span<const Layout> la
 std::function<Tensors()> start_relayouts(std::span<const Tensor> tensors,
                                          std::span<const Layout> layouts, bool may_alias) {
   const auto batch = std::make_shared<const Relayouts>(tensors, layouts, may_alias);
-  return [batch, moving = std::shared_ptr(start_moves(batch->moves)),
-          kept_alive = Tensors(tensors.begin(), tensors.end())] {
-    return batch->finish(moving->finish());
-  };
+  return
+      [batch, moving = std::shared_ptr(start_moves(batch->moves)),
+       kept_alive = Tensors(tensors.begin(), tensors.end()),
+       queues = this_thread_queues != nullptr ? this_thread_queues->shared_from_this() : nullptr] {
+        // The results belong to the stream that started them.
+        const QueuesScope as_started(queues.get());
+        return batch->finish(moving->finish());
+      };
 }
 
 Tensor resolved_copy(const Tensor& tensor) {

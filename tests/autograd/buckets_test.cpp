@@ -68,6 +68,15 @@ TEST_CASE("sharded parameters cost their shards and the layers in flight", "[dry
   CHECK(peak <= (kLayers / world_size() + 9) * kLayerBytes);
 }
 
+TEST_CASE("the gradient of a 16-bit copy is reduced in its parameter's precision") {
+  if (world_size() == 1) return;
+  const Tensor w = parameter(ones({1}), Shard(0));
+  const Tensor copy = redistribute(w, Layout::replicated(line_mesh())).to(bf16);
+  const Tensor rows = tensor({{256.0F}, {1.0F}}).to(bf16);
+  sum(by_rows(rows) * copy).backward();
+  CHECK(w.grad().item<float>() == 257);
+}
+
 TEST_CASE("accumulated gradients are reduced once") {
   const Placement placement = GENERATE(Placement(Replicate()), Placement(Shard(0)));
   const bool ends_with_read = GENERATE(false, true);

@@ -23,7 +23,8 @@ add_executable(test_streams ${ordering})
 target_link_libraries(test_streams PRIVATE tessera_ordering_test)
 add_test(NAME test_streams COMMAND test_streams)
 
-# With `code` cut out of the ordering, the tests tagged `part` must race.
+# With `code` cut out of the ordering, the tests tagged `part` must fail: by a race or, where the
+# workers' locks happen to order the two accesses, by a wrong value.
 function(tessera_test_without part code)
   file(READ ${ordering} whole)
   string(REPLACE "${code}" "static_cast<void>(resolve(queue, device))" cut "${whole}")
@@ -35,7 +36,7 @@ function(tessera_test_without part code)
   add_executable(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
   target_link_libraries(${name} PRIVATE tessera_ordering_test)
   add_test(NAME ${name} COMMAND ${name} "[${part}]")
-  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
+  set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race|FAILED:")
 endfunction()
 
 if(TESSERA_THREAD_SANITIZER_RUNS)

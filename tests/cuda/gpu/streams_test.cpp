@@ -1,0 +1,28 @@
+#include <tessera/stream.h>
+
+#include "tests/support/tensors.h"
+
+namespace tessera::test {
+
+TEST_CASE("a step on several of the GPU's streams gives the bits of one", "[job]") {
+  const std::array<Stream, 2> streams = {Stream(Device::cuda), Stream(Device::cuda)};
+  const Mesh mesh = line_mesh();
+  const Tensor x = randn({6, 8}, {mesh, {Shard(0)}});
+  const Tensor w = randn({8, 8}, {mesh, {Replicate()}}, {.requires_grad = true});
+  const auto gradient = [&](bool has_streams) {
+    Tensor hidden = x;
+    for (int layer = 0; layer < 3; ++layer) {
+      std::optional<StreamScope> scope;
+      if (has_streams) scope.emplace(streams[layer % 2]);
+      hidden = tanh(linear(hidden, w));
+    }
+    return grad({sum(hidden)}, {w})[0];
+  };
+  const Tensor want = gradient(false);
+  CHECK_SAME(gradient(true), want);
+  const std::int64_t before = memory_stats(Device::cuda).in_use;
+  CHECK_SAME(gradient(true), want);
+  CHECK(memory_stats(Device::cuda).in_use == before);
+}
+
+}  // namespace tessera::test
