@@ -36,7 +36,7 @@ install_packages() {
 library_packages=(g++ cmake ninja-build pkgconf libopenmpi-dev openmpi-bin libdnnl-dev libhwy-dev
   libsleef-dev liblapacke-dev libopenblas-dev libspdlog-dev libfmt-dev libcli11-dev
   nlohmann-json3-dev libxxhash-dev libdlpack-dev libpcre2-dev)
-test_packages=("${library_packages[@]}" catch2)
+test_packages=("${library_packages[@]}" catch2 python3)
 # With the sanitizers, and llvm for the names in their reports.
 clang_packages=(clang libomp-dev libclang-rt-dev llvm)
 

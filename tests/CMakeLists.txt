@@ -26,6 +26,14 @@ function(tessera_test_on_ranks program)
   endforeach()
 endfunction()
 
+# Runs `program` on one rank with the kernels for lesser processors.
+function(tessera_test_on_instruction_sets program)
+  foreach(isa avx2 portable)
+    add_test(NAME ${program}.${isa} COMMAND ${PROJECT_SOURCE_DIR}/scripts/launch 1 $<TARGET_FILE:${program}>)
+    set_tests_properties(${program}.${isa} PROPERTIES ENVIRONMENT TESSERA_CPU_ISA=${isa} TIMEOUT 600)
+  endforeach()
+endfunction()
+
 # `main` for tests of one process, and for tests that run on every rank of a job.
 add_library(tessera_local_main STATIC support/local_main.cpp)
 target_link_libraries(tessera_local_main PUBLIC tessera_catch)

@@ -1,6 +1,3 @@
 tessera_test_program(tessera_job_main)
 tessera_test_on_ranks(test_linalg 1 2 3 4)
-foreach(isa avx2 portable)
-  add_test(NAME test_linalg.${isa} COMMAND ${PROJECT_SOURCE_DIR}/scripts/launch 1 $<TARGET_FILE:test_linalg>)
-  set_tests_properties(test_linalg.${isa} PROPERTIES ENVIRONMENT TESSERA_CPU_ISA=${isa})
-endforeach()
+tessera_test_on_instruction_sets(test_linalg)
