@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "src/cpu/blocks.h"
 #include "src/cpu/gemm_bf16.h"
 #include "src/cpu/gemm_tiles.h"
 #include "src/cpu/runs.h"
@@ -25,6 +26,7 @@ constexpr std::int64_t kWideColumns = 384;
 constexpr std::int64_t kStreams = 16;
 // An epilogue finds a block of `c` with this many bytes in each row still in the cache.
 constexpr std::int64_t kEpilogueBytes = 2048;
+constexpr std::int64_t kShortRow = 48;
 constexpr std::int64_t kMultiplyAddsPerElement = 16;
 
 std::int64_t divide_up(std::int64_t count, std::int64_t by) { return (count + by - 1) / by; }
@@ -76,6 +78,20 @@ Lookahead lookahead(const Matrix& block, std::int64_t rows, std::int64_t columns
   return {};
 }
 
+// Rows that do not repay a call each are converted many at a time.
+void convert_short_rows(const Matrix& to, const Matrix& from, std::int64_t rows,
+                        std::int64_t columns) {
+  constexpr std::int64_t kTile = 2048;
+  alignas(64) std::byte tile[kTile * sizeof(double)];
+  alignas(64) std::byte spare[kTile * sizeof(double)];
+  const DType wide = size_of(to.dtype) > size_of(from.dtype) ? to.dtype : from.dtype;
+  for (std::int64_t row = 0; row < rows; row += kTile / columns) {
+    const Extent extent = {std::min(kTile / columns, rows - row), columns};
+    read_block(tile, wide, {from.at(row, 0), from.dtype, from.row_stride, 1}, extent, spare);
+    write_block({to.at(row, 0), to.dtype, to.row_stride, 1}, tile, wide, extent, spare, false);
+  }
+}
+
 // At most one block of rows, where `c` has the dtype of the sums.
 void multiply_block(Product p, const GemmTiles& tiles) {
   const DType dtype = p.c.dtype;
@@ -113,7 +129,7 @@ void multiply_block(Product p, const GemmTiles& tiles) {
     }
     if (packs_a) {
       slab.a = {scratch->data(), dtype, a_stride};
-      tiles.pack(slab.a, p.a.from(0, start), p.m, slab.k);
+      pack(slab.a, p.a.from(0, start), p.m, slab.k);
     }
     for (std::int64_t column = 0; column < p.n; column += width) {
       Product panel = part_of(slab, 0, p.m, column, width);
@@ -211,6 +227,8 @@ void multiply(const Product& p, kernels::Epilogue* epilogue) {
         (!p.addend.data || has_dense_rows(p.addend, p.n, dtype))) {
       return tiles.multiply_panel(p, {});
     }
+  } else if (p.n == 1 && p.m > kFewRows && p.c.row_stride == 1 && suits_dots(transposed(p))) {
+    return multiply_by_blocks(transposed(p), tiles, nullptr);
   }
   multiply_by_blocks(p, tiles, epilogue);
 }
@@ -223,11 +241,15 @@ void multiply_in_cache(const Product& p) {
 }
 
 void pack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
+  if (to.dtype != from.dtype && columns <= kShortRow && from.column_stride == 1) {
+    return convert_short_rows(to, from, rows, columns);
+  }
   gemm_tiles(to.dtype).pack(to, from, rows, columns);
 }
 
 void unpack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
   if (to.dtype == from.dtype) return pack(to, from, rows, columns);
+  if (columns <= kShortRow) return convert_short_rows(to, from, rows, columns);
   for (std::int64_t row = 0; row < rows; ++row) {
     write_run(to.at(row, 0), to.dtype, 1, from.at(row, 0), from.dtype, columns, false);
   }
