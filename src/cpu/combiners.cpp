@@ -27,19 +27,36 @@ struct Plain {
   }
 };
 
-// or their squares.
-struct WideSquares {
-  using Value = float;
+// bf16 values as f32,
+struct Widened {
+  using Value = std::uint16_t;
 
   template <class D>
-  static HWY_INLINE hn::Vec<D> read(D tag, const float* from) {
-    const auto wide = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, D>(), from));
+  static HWY_INLINE hn::Vec<D> read(D tag, const Value* from) {
+    const auto halves = hn::LoadU(hn::Rebind<Value, D>(), from);
+    return hn::BitCast(tag, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), halves)));
+  }
+  static HWY_INLINE Vec<float> read_first(const Value* from, int64_t count, float filler) {
+    Value halves[kLanes<Value>];
+    store(load_first(from, count), halves);
+    return hn::IfThenElse(hn::FirstN(Tag<float>(), count), load_bf16(halves), splat(filler));
+  }
+};
+
+// or the squares of either.
+template <class Roots>
+struct WideSquares {
+  using Value = typename Roots::Value;
+
+  template <class D>
+  static HWY_INLINE hn::Vec<D> read(D tag, const Value* from) {
+    const auto wide = hn::PromoteTo(tag, Roots::read(hn::Rebind<float, D>(), from));
     return wide * wide;
   }
-  static HWY_INLINE Vec<double> read_first(const float* from, int64_t count, double /*filler*/) {
+  static HWY_INLINE Vec<double> read_first(const Value* from, int64_t count, double /*filler*/) {
     float lanes[kLanes<float>];
-    store(load_first(from, count), lanes);
-    return read(Tag<double>(), lanes);
+    store(Roots::read_first(from, count, 0), lanes);
+    return WideSquares<Plain<float>>::read(Tag<double>(), lanes);
   }
 };
 
@@ -126,11 +143,24 @@ struct Combination {
     constexpr int64_t kWidth = kLanes<T>;
     Vec<T> total = splat(kIdentity);
     int64_t i = 0;
-    // Four chains hide the latency, and none is long enough to gather much rounding error.
-    while (i + 4 * kWidth <= count) {
+    // Four chains hide the latency, and none is long enough to gather much rounding error. Each
+    // takes a page of a long run, since the processor follows four pages faster than any
+    // prefetching.
+    constexpr int64_t kPage = std::min<int64_t>(4096 / sizeof(Value), 128 * kWidth);
+    for (; i + 4 * kPage <= count; i += 4 * kPage) {
       Vec<T> a = splat(kIdentity), b = a, c = a, d = a;
-      for (const int64_t end = std::min(count, i + 256 * kWidth); i + 4 * kWidth <= end;
-           i += 4 * kWidth) {
+#pragma GCC unroll 2
+      for (const Value* at = in + i; at < in + i + kPage; at += kWidth) {
+        a = of(a, terms(at));
+        b = of(b, terms(at + kPage));
+        c = of(c, terms(at + 2 * kPage));
+        d = of(d, terms(at + 3 * kPage));
+      }
+      total = of(total, of(of(a, b), of(c, d)));
+    }
+    if (i + 4 * kWidth <= count) {
+      Vec<T> a = splat(kIdentity), b = a, c = a, d = a;
+      for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
         prefetch(in + i, 4 * kWidth);
         a = of(a, terms(in + i));
         b = of(b, terms(in + i + kWidth));
@@ -147,12 +177,39 @@ struct Combination {
     return i < count ? of(total, Terms::read_first(in + i, count - i, kIdentity)) : total;
   }
 
+#if HWY_TARGET != HWY_SCALAR
+  // Combines the lanes of as many rows as there are lanes at once, which takes one step for each.
+  static void along_many(T* out, const Value* in, Extent extent) {
+    constexpr int64_t kWidth = kLanes<T>;
+    const int64_t columns = extent.columns;
+    for (int64_t first = 0; first < extent.rows; first += kWidth) {
+      const int64_t count = std::min(kWidth, extent.rows - first);
+      Vec<T> rows[kWidth];
+      for (int64_t i = 0; i < count; ++i, in += columns)
+        rows[i] =
+            columns < kWidth ? Terms::read_first(in, columns, kIdentity) : of_run(in, columns);
+      for (int64_t i = count; i < kWidth; ++i) rows[i] = splat(kIdentity);
+#pragma GCC unroll 16
+      for (int64_t i = 0; i + 1 < kWidth; ++i) {
+        const Vec<T> lower = rows[2 * i % kWidth], upper = rows[(2 * i + 1) % kWidth];
+        rows[i] = of(hn::ConcatEven(Tag<T>(), upper, lower), hn::ConcatOdd(Tag<T>(), upper, lower));
+      }
+      store_first(of(load_first(out + first, count), rows[kWidth - 2]), out + first, count);
+    }
+  }
+#endif
+
   static void along(void* totals, const void* values, Extent extent) {
     const hn::CappedTag<T, 1> one;
     T* out = static_cast<T*>(totals);
     const auto* in = static_cast<const Value*>(values);
     // Without masked loads, part of a vector is slower than its elements one by one.
-    const bool is_short = extent.columns <= (kHasMaskedLoads<Value> ? 4 : kLanes<T> - 1);
+    const bool is_short = extent.columns <= (kHasMaskedLoads<Value> ? 2 : kLanes<T> - 1);
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (std::is_floating_point_v<T>) {
+      if (!is_short && 2 * extent.rows >= kLanes<T>) return along_many(out, in, extent);
+    }
+#endif
     for (int64_t row = 0; row < extent.rows; ++row, in += extent.columns) {
       auto total = hn::LoadU(one, out + row);
       if (is_short) {
@@ -167,26 +224,28 @@ struct Combination {
   static Combiner combiner() { return {clear, across, along}; }
 };
 
-template <class T>
+template <class T, class Terms = Plain<T>>
 Combiner numeric_combiner(Reduce reduce) {
   switch (reduce) {
     case Reduce::prod:
-      return Combination<T, Reduce::prod>::combiner();
+      return Combination<T, Reduce::prod, Terms>::combiner();
     case Reduce::max:
-      return Combination<T, Reduce::max>::combiner();
+      return Combination<T, Reduce::max, Terms>::combiner();
     case Reduce::min:
-      return Combination<T, Reduce::min>::combiner();
+      return Combination<T, Reduce::min, Terms>::combiner();
     default:
-      return Combination<T, Reduce::sum>::combiner();
+      return Combination<T, Reduce::sum, Terms>::combiner();
   }
 }
 
-Combiner wide_square_combiner() {
-  return Combination<double, Reduce::sum, WideSquares>::combiner();
+Combiner wide_square_combiner(DType type) {
+  return type == bf16 ? Combination<double, Reduce::sum, WideSquares<Widened>>::combiner()
+                      : Combination<double, Reduce::sum, WideSquares<Plain<float>>>::combiner();
 }
 
 Combiner combiner_for(Reduce reduce, DType type) {
   if (type == f32) return numeric_combiner<float>(reduce);
+  if (type == bf16) return numeric_combiner<float, Widened>(reduce);
   if (type == f64) return numeric_combiner<double>(reduce);
   if (type == i64) return numeric_combiner<int64_t>(reduce);
   return reduce == Reduce::all || reduce == Reduce::min || reduce == Reduce::prod
@@ -205,7 +264,7 @@ static const auto best_combiner_for = TESSERA_BEST(combiner_for);
 
 Combiner combiner_for(Reduce reduce, DType type) { return best_combiner_for(reduce, type); }
 
-Combiner wide_square_combiner() { return TESSERA_BEST(wide_square_combiner)(); }
+Combiner wide_square_combiner(DType type) { return TESSERA_BEST(wide_square_combiner)(type); }
 
 }  // namespace tessera::cpu
 #endif

@@ -1,4 +1,5 @@
 #include "src/array/kernels/elementwise.h"
+#include "src/cpu/cache_share.h"
 #include "src/cpu/runs.h"
 #include "src/cpu/threads.h"
 #include "src/cpu/tiling.h"
@@ -42,7 +43,7 @@ void copy(const Array& to, const Array& from) {
   const Block first_to = first_tile(walk, 0, to);
   const Block first_from = first_tile(walk, 1, from);
   const bool streaming =
-      bytes >= kSmallestStreamedPart && deserves_streaming(to.storage()->bytes());
+      bytes >= kSmallestStreamedPart && outgrows_own_cache(to.storage()->bytes());
 
   const auto copy_tiles = [&](std::int64_t begin, std::int64_t end) {
     TileCursor tile(walk, largest);

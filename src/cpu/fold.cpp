@@ -22,12 +22,13 @@ DType accumulator_for(const kernels::Fold& call) {
   return type == boolean && call.reduce == Reduce::sum ? i64 : type;
 }
 
-// A sum of wide squares is left to its own combiner, which runs at the speed of memory.
+// What a combiner can do as it reads is left to it, since it runs at the speed of memory.
 const TileProgram& program_for(const kernels::Fold& call) {
   const auto& program = call.program.lowered<TileProgram>(Device::cpu);
-  const bool takes_root =
-      program.root && call.reduce == Reduce::sum && accumulator_for(call) == f64;
-  return takes_root ? *program.root : program;
+  const DType type = accumulator_for(call);
+  const bool suits =
+      program.root_is_squared ? call.reduce == Reduce::sum && type == f64 : type == f32;
+  return program.root && suits ? *program.root : program;
 }
 
 // The unit of work is one chunk of the tiles that go into one block of outputs.
@@ -39,9 +40,15 @@ class Folding {
         binding_(program_for(call), call.feed, call.shape, walk_),
         out_operand_(walk_.operands()),
         type_(accumulator_for(call)),
-        squares_(&binding_.program != &call.program.lowered<TileProgram>(Device::cpu)),
         merger_(combiner_for(call.reduce, type_)),
-        combiner_(squares_ ? wide_square_combiner() : merger_) {
+        combiner_(merger_),
+        term_type_(type_) {
+    const DType given = binding_.program.results[0].dtype;
+    if (type_ == f64 && &binding_.program != &call.program.lowered<TileProgram>(Device::cpu)) {
+      combiner_ = wide_square_combiner(term_type_ = given);
+    } else if (type_ == f32 && given == bf16) {
+      combiner_ = combiner_for(call.reduce, term_type_ = given);
+    }
     walk_.add(call.out);
     walk_.simplify();
     lengthen_tiles();
@@ -132,7 +139,7 @@ class Folding {
       const Extent extent = tile.extent();
       interpreter.run(tile, extent);
       const std::byte* values = interpreter.result(0);
-      if (type != type_ && !squares_) {
+      if (type != term_type_) {
         convert(interpreter.spare(1), type_, values, type, extent.count());
         values = interpreter.spare(1);
       }
@@ -172,9 +179,9 @@ class Folding {
   Binding binding_;
   int out_operand_;
   DType type_;
-  bool squares_;
   Combiner merger_;    // Of totals,
   Combiner combiner_;  // and of values.
+  DType term_type_;    // What the latter reads.
   Extent largest_;
   DimSet reduced_ = 0;
   int64_t blocks_ = 0;

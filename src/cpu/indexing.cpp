@@ -132,6 +132,7 @@ template <class T, class Pair, class Lone>
       const Position first = block.first.moved(block.between_runs, run);
       T* const elements = picked + first.picked;
       T* const partners = table + first.table;
+#pragma GCC unroll 4
       for (int64_t i = 0; i < block.length; ++i) {
         T& element = elements[i * stride.picked];
         locate(

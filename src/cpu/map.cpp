@@ -1,3 +1,4 @@
+#include "src/cpu/cache_share.h"
 #include "src/cpu/interpreter.h"
 #include "src/cpu/runs.h"
 #include "src/cpu/threads.h"
@@ -15,7 +16,7 @@ bool outgrows_caches(const kernels::Map& call, const TileProgram& program) {
   std::int64_t read = 0;
   for (const TileProgram::Source& source : program.sources)
     read += source.is_load ? call.feed.arrays[source.slot]->nbytes() : 0;
-  return deserves_streaming(std::max(written, std::min(2 * written, (written + read) / 2)));
+  return outgrows_own_cache(std::max(written, std::min(2 * written, (written + read) / 2)));
 }
 
 Destination plan_output(const Binding& binding, const TileCursor& tile, Extent largest,
@@ -30,10 +31,10 @@ Destination plan_output(const Binding& binding, const TileCursor& tile, Extent l
     is_read_later |= source.last_use > program.results[result].made_at;
   }
   const bool is_streamed = is_large && !is_read;
-  return {first,
-          first.is_dense(largest) && !is_read_later &&
-              (!is_streamed || tile.is_aligned(result, first)),
-          is_streamed};
+  return {
+      first,
+      first.is_dense(largest) && !is_read_later && (!is_streamed || tile.is_aligned(result, first)),
+      is_streamed};
 }
 
 bool stays_in_place(const Binding& binding, const Iteration& walk,
@@ -59,7 +60,8 @@ void map(const kernels::Map& call) {
   const bool is_large = count > kTileElements && outgrows_caches(call, binding.program);
   SmallVector<Destination, 8> outputs;
   for (int i = 0; i < std::ssize(call.outputs); ++i)
-    outputs.push_back(plan_output(binding, {walk, largest}, largest, *call.outputs[i], i, is_large));
+    outputs.push_back(
+        plan_output(binding, {walk, largest}, largest, *call.outputs[i], i, is_large));
   if (largest == Extent{1, kTileElements} && stays_in_place(binding, walk, outputs))
     largest.columns = std::min(walk.size(0), kElementsInPlace);
 

@@ -59,6 +59,15 @@ void narrow_to_halves(void* to, const void* from, int64_t count) {
   std::memcpy(out + i, tail, (count - i) * sizeof(*out));
 }
 
+void narrow_to_bf16(void* to, const void* from, int64_t count) {
+  auto* out = static_cast<std::uint16_t*>(to);
+  const auto* in = static_cast<const float*>(from);
+  int64_t i = 0;
+  for (; i + 2 * kLanes<float> <= count; i += 2 * kLanes<float>)
+    store_bf16_pair(load(in + i), load(in + i + kLanes<float>), out + i);
+  narrow_to_halves<store_bf16>(out + i, in + i, count - i);
+}
+
 template <class From>
 Converter to_compute_type(DType to) {
   switch (to) {
@@ -96,7 +105,7 @@ Converter step_between(DType to, DType from) {
     case f16:
       return narrow_to_halves<store_f16>;
     case bf16:
-      return narrow_to_halves<store_bf16>;
+      return narrow_to_bf16;
     case i32:
       return convert_plainly<std::int32_t, int64_t>;
     case i16:

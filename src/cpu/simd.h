@@ -120,17 +120,33 @@ HWY_INLINE Vec<float> load_bf16(const std::uint16_t* from) {
   const auto halves = hn::LoadU(hn::Rebind<std::uint16_t, Tag<float>>(), from);
   return bits_as<float>(hn::ShiftLeft<16>(hn::PromoteTo(Tag<std::uint32_t>(), halves)));
 }
-HWY_INLINE auto round_to_bf16(Vec<float> v) {
+// The high half of each word is the result.
+HWY_INLINE Vec<std::uint32_t> round_to_high_halves(Vec<float> v) {
   using Word = std::uint32_t;
-  const hn::Rebind<std::uint16_t, Tag<float>> halves;
   const auto bits = bits_as<Word>(v);
-  const auto is_odd = hn::And(hn::ShiftRight<16>(bits), splat<Word>(1));
-  const auto rounded = hn::ShiftRight<16>(bits + is_odd + splat<Word>(0x7FFF));
+  const auto is_odd = hn::TestBit(bits, splat<Word>(0x10000));
+  const auto rounded = bits + hn::IfThenElse(is_odd, splat<Word>(0x8000), splat<Word>(0x7FFF));
   const auto is_nan = hn::RebindMask(Tag<Word>(), hn::IsNaN(v));
-  return hn::TruncateTo(halves, hn::IfThenElse(is_nan, splat<Word>(0x7FC0), rounded));
+  return hn::IfThenElse(is_nan, splat<Word>(0x7FC00000), rounded);
+}
+HWY_INLINE auto round_to_bf16(Vec<float> v) {
+  const hn::Rebind<std::uint16_t, Tag<float>> halves;
+  return hn::TruncateTo(halves, hn::ShiftRight<16>(round_to_high_halves(v)));
 }
 HWY_INLINE void store_bf16(Vec<float> v, std::uint16_t* to) {
   hn::StoreU(round_to_bf16(v), hn::Rebind<std::uint16_t, Tag<float>>(), to);
+}
+
+// One shuffle serves two vectors.
+HWY_INLINE void store_bf16_pair(Vec<float> first, Vec<float> second, std::uint16_t* to) {
+#if HWY_TARGET == HWY_SCALAR
+  store_bf16(first, to);
+  store_bf16(second, to + 1);
+#else
+  const auto halves = [](Vec<float> v)
+                          HWY_ATTR { return bits_as<std::uint16_t>(round_to_high_halves(v)); };
+  store(hn::ConcatOdd(Tag<std::uint16_t>(), halves(second), halves(first)), to);
+#endif
 }
 
 #if HWY_TARGET == HWY_SCALAR

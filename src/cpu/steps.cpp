@@ -1,8 +1,9 @@
 #include "src/cpu/steps.h"
 
 #define HWY_TARGET_INCLUDE "src/cpu/steps.cpp"
+#include "src/cpu/narrow_steps.h"
+#include "src/cpu/rare_math.h"
 #include "src/cpu/scalar_math.h"
-#include "src/cpu/simd_math.h"
 #include "src/cpu/step_forms.h"
 #include "src/expr/composites.h"
 #include "src/expr/philox.h"
@@ -14,12 +15,12 @@ namespace sleef {
 // clang-format off
 #define TESSERA_RARE(name, float_ulp, double_ulp) \
   TESSERA_SLEEF(name, float, float_ulp) TESSERA_SLEEF(name, double, double_ulp)
-TESSERA_RARE(expm1, u10, u10) TESSERA_RARE(log1p, u10, u10) TESSERA_RARE(log2, u10, u10)
+TESSERA_SLEEF(expm1, double, u10) TESSERA_SLEEF(log1p, double, u10) TESSERA_RARE(log2, u10, u10)
 TESSERA_RARE(log10, u10, u10) TESSERA_RARE(sin, u35, u10) TESSERA_RARE(cos, u35, u10)
 TESSERA_RARE(tan, u35, u10) TESSERA_RARE(asin, u35, u10) TESSERA_RARE(acos, u35, u10)
 TESSERA_RARE(atan, u35, u10) TESSERA_RARE(sinh, u35, u10) TESSERA_RARE(cosh, u35, u10)
-TESSERA_RARE(erfc, u15, u15) TESSERA_RARE(lgamma, u10, u10)
-TESSERA_SLEEF2(pow, float, u10) TESSERA_SLEEF2(pow, double, u10)
+TESSERA_SLEEF(erfc, double, u15) TESSERA_SLEEF(lgamma, double, u10)
+TESSERA_SLEEF2(pow, double, u10)
 TESSERA_SLEEF2(atan2, float, u35) TESSERA_SLEEF2(atan2, double, u10)
 TESSERA_SLEEF2(fmod, float, ) TESSERA_SLEEF2(fmod, double, )
 // clang-format on
@@ -35,13 +36,15 @@ using std::uint8_t;
 // Exactly `count` elements, so that padding cannot raise a fault.
 template <class T, T (*function)(T, T)>
 void one_by_one(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+#pragma omp simd
   for (int64_t i = 0; i < count; ++i)
     static_cast<T*>(out)[i] = function(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
 }
 
 // Each 32-bit word lives in the low half of a 64-bit lane, and the high half is ignored.
 template <class T>
-void uniform(void* out, const void* seeds, const void* streams, const void* positions, int64_t count) {
+void uniform(void* out, const void* seeds, const void* streams, const void* positions,
+             int64_t count) {
   namespace philox = expr::philox;
   const auto times = [](Vec<uint64_t> word, std::uint32_t multiplier) HWY_ATTR {
     return hn::MulEven(bits_as<std::uint32_t>(word), splat(multiplier));
@@ -117,6 +120,11 @@ TESSERA_REAL_FUNCTION(exp)
 TESSERA_REAL_FUNCTION(erf)
 TESSERA_REAL_FUNCTION(sigmoid)
 
+// It takes the place of the composite, which needs both branches of `erf`.
+Real<float> normal_cdf(const Real<float>& x) {
+  return Real<float>(HWY_NAMESPACE::normal_cdf(x.lanes));
+}
+
 // SLEEF where |a| is at most `limit`, and the C library beyond. Out there its functions overflow
 // early, or pick a method for the whole vector, which would let a lane depend on its neighbours.
 template <class T, class Fast, class Library>
@@ -135,10 +143,7 @@ HWY_INLINE Vec<T> within(Vec<T> limit, Vec<T> a, Vec<T> b, Fast fast, Library li
   return load(lanes[0]);
 }
 
-template <class T>
-T digamma(T x, T /*unused*/) {
-  return static_cast<T>(scalar::digamma(x));
-}
+double digamma_of(double x, double /*unused*/) { return scalar::digamma(x); }
 
 template <class T, template <class, class> class Way, int kUnrolled, int... kHeld, class Function>
 Step step_from(Function /*function*/) {
@@ -175,13 +180,17 @@ Step step_of_any_type(Prim prim) {
   }
 }
 
-template <class T>
-Step bitwise_step(Prim prim) {
+Step mask_step(Prim prim) {
+  using T = float;
   switch (prim) {
-    case Prim::bit_and: return TESSERA_LANES(hn::And(a, b));
-    case Prim::bit_or: return TESSERA_LANES(hn::Or(a, b));
-    case Prim::bit_xor: return TESSERA_LANES(hn::Xor(a, b));
-    default: return step_of_any_type<T>(prim);
+    case Prim::eq: return TESSERA_BINARY(hn::VecFromMask(Tag<T>(), a == b));
+    case Prim::ne: return TESSERA_BINARY(hn::VecFromMask(Tag<T>(), hn::Not(a == b)));
+    case Prim::lt: return TESSERA_BINARY(hn::VecFromMask(Tag<T>(), a < b));
+    case Prim::le: return TESSERA_BINARY(hn::VecFromMask(Tag<T>(), a <= b));
+    case Prim::bit_and: return TESSERA_BINARY(hn::And(a, b));
+    case Prim::bit_or: return TESSERA_BINARY(hn::Or(a, b));
+    case Prim::select: return TESSERA_TERNARY(hn::IfVecThenElse(a, b, c));
+    default: return {};
   }
 }
 
@@ -198,14 +207,44 @@ Step integer_step(Prim prim) {
     case Prim::pow: return {one_by_one<T, scalar::pow>};
     case Prim::shift_left: return {one_by_one<T, scalar::shift_left>};
     case Prim::shift_right: return {one_by_one<T, scalar::shift_right>};
-    default: return bitwise_step<T>(prim);
+    case Prim::bit_and: return TESSERA_LANES(hn::And(a, b));
+    case Prim::bit_or: return TESSERA_LANES(hn::Or(a, b));
+    case Prim::bit_xor: return TESSERA_LANES(hn::Xor(a, b));
+    default: return step_of_any_type<T>(prim);
+  }
+}
+
+constexpr double kHuge = 0x1p64;
+
+Step rare_step(Prim prim, float /*type*/) {
+  using T = float;
+  switch (prim) {
+    case Prim::pow: return TESSERA_LANES(HWY_NAMESPACE::pow(a, b));
+    case Prim::expm1: return TESSERA_UNARY(HWY_NAMESPACE::expm1(a));
+    case Prim::log1p: return TESSERA_UNARY(HWY_NAMESPACE::log1p(a));
+    case Prim::erfc: return TESSERA_LANES(HWY_NAMESPACE::erfc(a));
+    case Prim::lgamma: return TESSERA_LANES(HWY_NAMESPACE::lgamma(a));
+    case Prim::digamma: return TESSERA_LANES(HWY_NAMESPACE::digamma(a));
+    default: return step_of_any_type<T>(prim);
+  }
+}
+
+Step rare_step(Prim prim, double /*type*/) {
+  using T = double;
+  switch (prim) {
+    case Prim::pow: return TESSERA_WITHIN(splat(kHuge), pow(x, y));
+    case Prim::expm1: return TESSERA_LANES(sleef::expm1(a));
+    case Prim::log1p: return TESSERA_WITHIN(splat(kHuge), log1p(x));
+    case Prim::erfc: return TESSERA_LANES(sleef::erfc(a));
+    case Prim::lgamma: return TESSERA_LANES(sleef::lgamma(a));
+    case Prim::digamma: return {one_by_one<T, digamma_of>};
+    default: return step_of_any_type<T>(prim);
   }
 }
 
 template <class T>
 Step float_step(Prim prim) {
   static constexpr T kFewTurns = sizeof(T) == 4 ? 60 : 14;
-  static constexpr T kHuge = 0x1p64;
   switch (prim) {
     case Prim::uniform: return {uniform<T>};
     case Prim::neg: return TESSERA_UNARY(hn::Neg(a));
@@ -214,19 +253,16 @@ Step float_step(Prim prim) {
     case Prim::sub: return TESSERA_BINARY(a - b);
     case Prim::mul: return TESSERA_BINARY(a * b);
     case Prim::div: return TESSERA_BINARY(a / b);
-    case Prim::fmod: return TESSERA_WITHIN(hn::Abs(b) * splat(kHuge), fmod(x, y));
-    case Prim::pow: return TESSERA_WITHIN(splat(kHuge), pow(x, y));
+    case Prim::fmod: return TESSERA_WITHIN(hn::Abs(b) * splat<T>(kHuge), fmod(x, y));
     case Prim::floor: return TESSERA_UNARY(hn::Floor(a));
     case Prim::ceil: return TESSERA_UNARY(hn::Ceil(a));
     case Prim::trunc: return TESSERA_UNARY(hn::Trunc(a));
     case Prim::round: return TESSERA_UNARY(hn::Round(a));
     case Prim::sqrt: return TESSERA_UNARY(hn::Sqrt(a));
     case Prim::exp: return TESSERA_UNARY(HWY_NAMESPACE::exp(a));
-    case Prim::expm1: return TESSERA_LANES(sleef::expm1(a));
     case Prim::log: return TESSERA_UNARY(log(a));
     case Prim::log2: return TESSERA_LANES(sleef::log2(a));
     case Prim::log10: return TESSERA_LANES(sleef::log10(a));
-    case Prim::log1p: return TESSERA_WITHIN(splat(kHuge), log1p(x));
     case Prim::sin: return TESSERA_WITHIN(splat(kFewTurns), sin(x));
     case Prim::cos: return TESSERA_WITHIN(splat(kFewTurns), cos(x));
     case Prim::tan: return TESSERA_WITHIN(splat(kFewTurns), tan(x));
@@ -239,14 +275,11 @@ Step float_step(Prim prim) {
     case Prim::tanh: return TESSERA_UNARY(tanh(a));
     case Prim::sigmoid: return TESSERA_UNARY(HWY_NAMESPACE::sigmoid(a));
     case Prim::erf: return TESSERA_UNARY(HWY_NAMESPACE::erf(a));
-    case Prim::erfc: return TESSERA_LANES(sleef::erfc(a));
-    case Prim::lgamma: return TESSERA_LANES(sleef::lgamma(a));
-    case Prim::digamma: return {one_by_one<T, digamma<T>>};
     case Prim::gelu_tanh: return TESSERA_COMPOSITE(gelu_tanh);
     case Prim::gelu_tanh_slope: return TESSERA_COMPOSITE(gelu_tanh_slope);
     case Prim::gelu_erf: return TESSERA_COMPOSITE(gelu_erf);
     case Prim::gelu_erf_slope: return TESSERA_COMPOSITE(gelu_erf_slope);
-    default: return step_of_any_type<T>(prim);
+    default: return rare_step(prim, T());
   }
 }
 
@@ -255,8 +288,10 @@ Step plain_step(Prim prim, DType type) {
     case f32: return float_step<float>(prim);
     case f64: return float_step<double>(prim);
     case i64: return integer_step(prim);
-    default: return bitwise_step<uint8_t>(prim);
+    default: break;
   }
+  const Step bitwise = narrow_step_for(prim, boolean);
+  return bitwise.loop != nullptr ? bitwise : step_of_any_type<uint8_t>(prim);
 }
 
 template <class T>
@@ -281,6 +316,7 @@ HWY_AFTER_NAMESPACE();
 namespace tessera::cpu {
 
 Step step_for(expr::Prim prim, DType type) { return TESSERA_BEST(plain_step)(prim, type); }
+Step mask_step_for(expr::Prim prim) { return TESSERA_BEST(mask_step)(prim); }
 Step step_for(Fused fused, DType type) { return TESSERA_BEST(fused_step)(fused, type); }
 
 }  // namespace tessera::cpu

@@ -10,6 +10,10 @@ namespace tessera::cpu {
 // `prim` is not defined on that type, and for those that only read or convert.
 Step step_for(expr::Prim prim, DType type);
 
+// A bool that only chooses between f32 values is kept as a mask: an f32 whose bits are all alike,
+// so that it stays in the registers. These compare f32 values, combine masks, or select by one.
+Step mask_step_for(expr::Prim prim);
+
 // With one rounding, where the processor can: a b + c, a b - c and c - a b. Floats only.
 enum class Fused : std::uint8_t { product_plus, product_minus, minus_product };
 Step step_for(Fused fused, DType type);

@@ -30,10 +30,20 @@ struct Writing {
   }
 };
 
+struct WritingBf16 {
+  static HWY_INLINE void on(Registers& v, const Order& order, std::int64_t start) {
+    load_registers(v, order, 0, start);
+    auto* to = order.out->at<std::uint16_t>(start);
+#pragma GCC unroll 4
+    for (int i = 0; i < kStripVectors; i += 2)
+      store_bf16_pair(v[i], v[i + 1], to + i * kLanes<float>);
+  }
+};
+
 Link conversion_link(DType to, DType from) {
   if (to == f32 && from == bf16) return link_of<Widening<load_bf16>>();
   if (to == f32 && from == f16) return link_of<Widening<load_f16>>();
-  if (to == bf16 && from == f32) return link_of<Writing<std::uint16_t, store_bf16>>();
+  if (to == bf16 && from == f32) return link_of<WritingBf16>();
   if (to == f16 && from == f32) return link_of<Writing<std::uint16_t, store_f16>>();
   return nullptr;
 }
@@ -72,6 +82,10 @@ void run(const Order* first, std::int64_t count, std::span<const Stream> streams
                                                       zero, zero, zero);
     }
   }
+#if HWY_TARGET != HWY_SCALAR
+  // Compilers leave this out after calls that take vectors, and portable code then crawls.
+  _mm256_zeroupper();
+#endif
 }
 
 Strips strips() {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/cpu/narrow_steps.h"
+
 namespace tessera::cpu {
 namespace {
 
@@ -13,6 +15,8 @@ using expr::Prim;
 using Kind = Instruction::Kind;
 
 bool is_source(Prim prim) { return prim == Prim::load || prim == Prim::index; }
+
+bool compares(Prim prim) { return prim >= Prim::eq && prim <= Prim::le; }
 
 class Lowering {
  public:
@@ -28,16 +32,17 @@ class Lowering {
         ++facts_[arg].uses;
         facts_[id].varies |= facts_[arg].varies;
       }
+      facts_[id].may_be_mask = may_be_mask(nodes_[id]);
     }
     for (const expr::Result& result : program.results()) {
       facts_[result.node].results.push_back(static_cast<int>(lowered_.results.size()));
       lowered_.results.push_back({result.stored});
     }
 
-    // Sources wait for their first use, and products for the sums that may take them in. A result
-    // is stored while it is still in the registers.
+    // Sources and masks wait for their first use, and products for the sums that may take them in.
+    // A result is stored while it is still in the registers.
     for (int id = 0; id < std::ssize(nodes_); ++id) {
-      if (!is_source(nodes_[id].prim) && !is_lone_product(id)) emit(id);
+      if (!is_source(nodes_[id].prim) && !facts_[id].may_be_mask && !is_lone_product(id)) emit(id);
       for (const int result : facts_[id].results) store(id, result);
     }
     lowered_.suits_registers = linked_ >= unlinked_;
@@ -48,11 +53,20 @@ class Lowering {
   struct Facts {
     int uses = 0;
     bool varies = false;
+    bool may_be_mask = false;
     std::vector<int> results;
-    // The instructions that give it as it is stored, and in its compute type.
+    // The instructions that give it as it is stored, in its compute type, and as a mask.
     int stored = -1;
     int wide = -1;
+    int mask = -1;
   };
+
+  bool may_be_mask(const Node& node) const {
+    const auto [a, b, c] = node.args;
+    if (compares(node.prim)) return nodes_[a].type == f32;
+    return (node.prim == Prim::bit_and || node.prim == Prim::bit_or) && facts_[a].may_be_mask &&
+           facts_[b].may_be_mask;
+  }
 
   bool is_lone_product(int id) const {
     return nodes_[id].prim == Prim::mul && is_floating(nodes_[id].type) && facts_[id].varies &&
@@ -93,8 +107,7 @@ class Lowering {
                                      : Fused::minus_product;
       return {step_for(fused, node.type), {product.args[0], product.args[1], is_first ? b : a}};
     }
-    const bool compares = node.prim >= Prim::eq && node.prim <= Prim::le;
-    const Step step = step_for(node.prim, compares ? nodes_[a].type : node.type);
+    const Step step = step_for(node.prim, compares(node.prim) ? nodes_[a].type : node.type);
     require(step.loop != nullptr, "a pointwise program applies primitive {} to {}",
             static_cast<int>(node.prim), node.type);
     return {step, node.args};
@@ -110,6 +123,46 @@ class Lowering {
     const bool is_long =
         node.prim >= Prim::sqrt || node.prim == Prim::pow || node.prim == Prim::uniform;
     return add_step(instruction, varies, is_long ? 8 : 1);
+  }
+
+  int mask(int id) {
+    if (facts_[id].mask >= 0) return facts_[id].mask;
+    const Node& node = nodes_[id];
+    const auto operand = [&](int arg) { return compares(node.prim) ? wide(arg) : mask(arg); };
+    const int a = operand(node.args[0]);
+    const int b = operand(node.args[1]);
+    return facts_[id].mask = add_step(
+               {.dtype = f32, .arity = 2, .args = {a, b, a}, .step = mask_step_for(node.prim)},
+               facts_[id].varies, 1);
+  }
+
+  // The mask is made last, to be in the registers.
+  int add_masked(const Node& node, bool varies) {
+    const int b = wide(node.args[1]);
+    const int c = wide(node.args[2]);
+    const int a = mask(node.args[0]);
+    return add_step(
+        {.dtype = f32, .arity = 3, .args = {a, b, c}, .step = mask_step_for(Prim::select)}, varies,
+        1);
+  }
+
+  // An integer that goes from operands of one dtype straight to a result of it needs no wider
+  // lanes. Returns -1 for any other node.
+  int add_narrow(int id) {
+    const Node& node = nodes_[id];
+    const Facts& facts = facts_[id];
+    if (node.type != i64 || facts.uses > 0 || facts.results.size() != 1) return -1;
+    const DType dtype = lowered_.results[facts.results[0]].dtype;
+    const Step step = dtype == boolean ? Step() : narrow_step_for(node.prim, dtype);
+    const bool shifts = node.prim == Prim::shift_left || node.prim == Prim::shift_right;
+    const auto suits = [&](int arg) {
+      const int given = emit(arg);
+      return list_[given].dtype == dtype || (!shifts && !facts_[arg].varies);
+    };
+    if (step.loop == nullptr || !suits(node.args[0]) || !suits(node.args[1])) return -1;
+    const int a = converted(emit(node.args[0]), dtype, false);
+    const int b = converted(emit(node.args[1]), dtype, false);
+    return add_step({.dtype = dtype, .arity = 2, .args = {a, b, a}, .step = step}, facts.varies, 1);
   }
 
   int add_source(const Node& node) {
@@ -134,7 +187,9 @@ class Lowering {
                           .value = node.value});
     } else if (node.prim == Prim::cast) {
       facts.stored = converted(wide(node.args[0]), node.stored, facts.varies);
-    } else {
+    } else if (node.prim == Prim::select && node.type == f32 && facts_[node.args[0]].may_be_mask) {
+      facts.stored = add_masked(node, facts.varies);
+    } else if (facts.stored = add_narrow(id); facts.stored < 0) {
       facts.stored = add_computed(node, facts.varies);
     }
     return facts.stored;
@@ -200,23 +255,32 @@ class Lowering {
   int unlinked_ = 0;
 };
 
-std::unique_ptr<const TileProgram> lower_root(const expr::Program& program) {
-  const std::vector<Node>& nodes = program.nodes();
-  const Node& square = nodes[program.results()[0].node];
-  if (square.prim != Prim::mul || square.args[0] != square.args[1]) return nullptr;
+// The f32 node that this one is the square of in f64, or -1.
+int root_of_wide_square(const std::vector<Node>& nodes, const Node& square) {
+  if (square.prim != Prim::mul || square.args[0] != square.args[1]) return -1;
   const Node& wide = nodes[square.args[0]];
-  if (wide.prim != Prim::cast || wide.type != f64 || nodes[wide.args[0]].type != f32)
-    return nullptr;
-  const int root = wide.args[0];
-  return std::make_unique<TileProgram>(
-      expr::Program({nodes.begin(), nodes.begin() + root + 1}, {{root, f32}}));
+  const bool widens =
+      wide.prim == Prim::cast && wide.type == f64 && nodes[wide.args[0]].type == f32;
+  return widens ? wide.args[0] : -1;
+}
+
+void lower_root(const expr::Program& program, TileProgram& lowered) {
+  const std::vector<Node>& nodes = program.nodes();
+  const expr::Result result = program.results()[0];
+  const int squared = root_of_wide_square(nodes, nodes[result.node]);
+  lowered.root_is_squared = squared >= 0;
+  const int root = squared >= 0 ? squared : result.node;
+  const bool is_bf16 = nodes[root].prim == Prim::load && nodes[root].stored == bf16;
+  if (squared < 0 && !(is_bf16 && result.stored == f32)) return;
+  lowered.root = std::make_unique<TileProgram>(
+      expr::Program({nodes.begin(), nodes.begin() + root + 1}, {{root, is_bf16 ? bf16 : f32}}));
 }
 
 }  // namespace
 
 TileProgram::TileProgram(const expr::Program& program) {
   const Lowering lowering(program, *this);
-  if (results.size() == 1) root = lower_root(program);
+  if (results.size() == 1) lower_root(program, *this);
 }
 
 }  // namespace tessera::cpu

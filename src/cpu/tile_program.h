@@ -55,8 +55,10 @@ struct TileProgram {
   std::int64_t cost = 0;
   // Whether enough steps have links to repay strips as short as the registers.
   bool suits_registers = true;
-  // Where the one result is the square of an f32 that was widened to f64: the program of that f32.
+  // A fold can widen bf16, and square f32 in f64, as it reads. Where the one result ends with such
+  // steps, this is the program without them.
   std::unique_ptr<const TileProgram> root;
+  bool root_is_squared = false;
 };
 
 }  // namespace tessera::cpu

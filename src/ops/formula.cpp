@@ -201,14 +201,16 @@ void run_derivative(const Derivative& derivative, const Arguments& args, Backwar
 
 struct FormulaKernel {
   void operator()(const Arguments& args, LocalCall& call) const {
+    if (shortcut != nullptr && shortcut(args, call)) return;
     run_program(*built_for(args, call.plan(), formulas).program, args, call);
   }
 
   Formulas formulas;
+  Shortcut shortcut;
 };
 
-Implementation without_gradient(const Formulas& formulas) {
-  return {.kernel = FormulaKernel{formulas}, .is_elementwise = true};
+Implementation without_gradient(const Formulas& formulas, Shortcut shortcut = nullptr) {
+  return {.kernel = FormulaKernel{formulas, shortcut}, .is_elementwise = true};
 }
 
 const FormulaKernel* kernel_of(const Op& op) {
@@ -270,9 +272,9 @@ bool Terms::is(std::string_view name, double value) const {
   return args.operand(name) < 0 && args.real(name) == value;
 }
 
-Implementation from_formula(Expr (*formula)(const Terms&)) {
+Implementation from_formula(Expr (*formula)(const Terms&), Shortcut shortcut) {
   const Formulas formulas = [formula](const Terms& terms) { return Exprs{formula(terms)}; };
-  Implementation implementation = without_gradient(formulas);
+  Implementation implementation = without_gradient(formulas, shortcut);
   implementation.gradient = [formulas](const Arguments& args, Backward& node) {
     run_derivative(derivative_for(node, formulas), args, node);
   };

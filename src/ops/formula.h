@@ -72,8 +72,11 @@ const std::shared_ptr<const expr::Program>& program_of(const Op& op, const Argum
 const Derivative& derivative_of(const Op& op, const Arguments& args, const Plan& plan,
                                 std::uint64_t needed);
 
+// Does a lone call's work in a quicker way than element by element, or returns false.
+using Shortcut = bool (*)(const Arguments& args, LocalCall& call);
+
 // The kernel and the gradient of a formula.
-Implementation from_formula(expr::Expr (*formula)(const Terms&));
+Implementation from_formula(expr::Expr (*formula)(const Terms&), Shortcut shortcut = nullptr);
 
 // An op that has a form `name_` too.
 const Op& implement_formula(std::string_view name, expr::Expr (*formula)(const Terms&));

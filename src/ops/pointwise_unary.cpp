@@ -15,7 +15,10 @@ Expr limited(const Terms& in, Expr x, Expr low, Expr high) {
 
 Expr rounded(Expr (*rounding)(Expr), Expr x) { return is_floating(x.type()) ? rounding(x) : x; }
 
-Expr sign_of(Expr x) { return cast(x > 0, x.type()) - cast(x < 0, x.type()); }
+Expr sign_of(Expr x) {
+  const Expr zero = x.graph().constant(0, x.type());
+  return where(x > 0, 1, where(x < 0, -1, zero));
+}
 
 Expr hard_gate(const Terms& in, Expr x) { return limited(in, x + 3, 0, 6); }
 
@@ -45,16 +48,6 @@ const Op& kSoftplus = implement_formula("softplus", [](const Terms& in) {
 
 const Op& kThreshold = implement_formula("threshold", [](const Terms& in) {
   return where(in["input"] <= in["threshold"], in["value"], in["input"]);
-});
-
-const Op& kTril = implement_formula("tril", [](const Terms& in) {
-  return where(in.coordinate(-1) - in.coordinate(-2) <= in.args.integer("diagonal"), in["input"],
-               0);
-});
-
-const Op& kTriu = implement_formula("triu", [](const Terms& in) {
-  return where(in.coordinate(-1) - in.coordinate(-2) >= in.args.integer("diagonal"), in["input"],
-               0);
 });
 
 }  // namespace
@@ -106,8 +99,8 @@ TESSERA_UNARY(hardswish, hard_gate(in, x) / 6 * x)
 TESSERA_UNARY(softsign, x / (abs(x) + 1))
 TESSERA_UNARY(tanhshrink, x - tanh(x))
 TESSERA_UNARY(isnan, isnan(x))
-TESSERA_UNARY(logical_not, in.dtype() == boolean ? !in.raw("input") : !x)
-TESSERA_UNARY(bitwise_not, in.dtype() == boolean ? !in.raw("input") : x ^ -1)
+TESSERA_UNARY(logical_not, in.dtype() == boolean ? in.raw("input") ^ 1 : !x)
+TESSERA_UNARY(bitwise_not, in.dtype() == boolean ? in.raw("input") ^ 1 : x ^ -1)
 
 Tensor gelu(TensorArg input, const GeluOptions& options) {
   return kGelu(input, options.approximate, options.out);
@@ -131,14 +124,6 @@ Tensor softplus(TensorArg input, const SoftplusOptions& options) {
 
 Tensor threshold(TensorArg input, Scalar threshold_value, Scalar value, const OutOptions& options) {
   return kThreshold(input, threshold_value, value, options.out);
-}
-
-Tensor tril(TensorArg input, const TriangleOptions& options) {
-  return kTril(input, options.diagonal, options.out);
-}
-
-Tensor triu(TensorArg input, const TriangleOptions& options) {
-  return kTriu(input, options.diagonal, options.out);
 }
 
 }  // namespace tessera

@@ -199,6 +199,56 @@ TEST_CASE("digamma has its known values and poles") {
   CHECK(std::isnan(got[6]));
 }
 
+TEST_CASE("digamma in f32 agrees with that in f64") {
+  const Device device = GENERATE(from_range(devices()));
+  const std::vector<float> values = values_to_try<float>();
+  const Array x = array_of(values, device);
+  const Array wide = cast(x, f64);
+  const std::vector<float> got = values_of<float>(apply(Prim::digamma, {&x}, f32));
+  const std::vector<double> wanted = values_of<double>(apply(Prim::digamma, {&wide}, f64));
+  double worst = 0;
+  for (std::size_t i = 0; i < got.size(); ++i)
+    worst = std::max(worst, error_of(got[i], wanted[i], 1.0F));
+  CHECK(worst <= 2);
+}
+
+TEST_CASE("narrow integers give the low bits of the result in i64") {
+  const Device device = GENERATE(from_range(devices()));
+  const DType dtype = GENERATE(i32, i16, i8, u8);
+  std::mt19937_64 engine(3);
+  std::vector<int64_t> any(1000), small(1000);
+  for (int64_t& value : any) value = static_cast<int64_t>(engine());
+  for (int64_t& value : small) value = static_cast<int64_t>(engine() % 80) - 8;
+  const Array a = cast(array_of(any, device), dtype);
+  const Array b = cast(array_of(small, device), dtype);
+  for (const Prim prim : {Prim::add, Prim::sub, Prim::mul, Prim::bit_and, Prim::bit_or,
+                          Prim::bit_xor, Prim::shift_left, Prim::shift_right}) {
+    CAPTURE(dtype, prim);
+    CHECK((values_of<int64_t>(apply(prim, {&a, &b}, dtype)) ==
+           values_of<int64_t>(cast(apply(prim, {&a, &b}, i64), dtype))));
+  }
+}
+
+TEST_CASE("a comparison serves selections and a result of bools at once") {
+  const Device device = GENERATE(from_range(devices()));
+  const std::vector<float> values = values_to_try<float>();
+  const Array x = array_of(values, device);
+  const Array chosen(x.shape(), f32, device);
+  const Array holds(x.shape(), boolean, device);
+  evaluate({&chosen, &holds}, {&x}, {}, f32, [](const expr::Exprs& in) -> expr::Exprs {
+    const expr::Expr is_inside = ((in[0] > -1) & (in[0] <= 2)) | isnan(in[0]);
+    return {where(is_inside, 7, in[0]), is_inside};
+  });
+  std::vector<float> wanted = values;
+  std::vector<int> truths;
+  for (float& value : wanted) {
+    truths.push_back((value > -1 && value <= 2) || std::isnan(value) ? 1 : 0);
+    if (truths.back() == 1) value = 7;
+  }
+  CHECK((values_of<float>(chosen) == wanted));
+  CHECK((values_of<int>(holds) == truths));
+}
+
 TEST_CASE("integer primitives wrap, and stay defined at their edges") {
   const Device device = GENERATE(from_range(devices()));
   const Array a = array_of<int64_t>({-7, kLowest, -1, 3, 2, (int64_t{1} << 53) + 1}, device);

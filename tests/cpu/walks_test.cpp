@@ -154,10 +154,10 @@ TEST_CASE("a long run and its short pieces get the same bits from every kind of 
 TEST_CASE("outputs too large for the caches are written whole") {
   const Device device = GENERATE(from_range(devices()));
   const int64_t columns = GENERATE(1024, 1031);
-  const std::vector<float> values = normal_values(2100 * columns);
-  const Array x = *array_of(values, device).view({2100, columns});
+  const std::vector<float> values = normal_values(4200 * columns);
+  const Array x = *array_of(values, device).view({4200, columns});
   const Array turned = clone(x.transpose(0, 1));
-  const Array negated = Array({2100, columns + 16}, f32, device).narrow(1, 0, columns);
+  const Array negated = Array({4200, columns + 16}, f32, device).narrow(1, 0, columns);
   const auto negate = [](const Exprs& in) -> Exprs { return {-in[0]}; };
   const Array turned_back = turned.transpose(0, 1);
   evaluate({&negated}, {&turned_back}, {}, f32, negate);
