@@ -294,11 +294,22 @@ Step plain_step(Prim prim, DType type) {
   return bitwise.loop != nullptr ? bitwise : step_of_any_type<uint8_t>(prim);
 }
 
+// What GELU has multiplied `x` by. Next to 0 the value has lost its digits.
+template <class T>
+HWY_INLINE Real<T> gate_from(Vec<T> x, Vec<T> value) {
+  return Real<T>(hn::IfThenElse(hn::Abs(x) < splat<T>(0x1p-60), splat<T>(0.5), value / x));
+}
+
+#define TESSERA_SLOPE(name) \
+  step_from<T, Arithmetic, 1, 0, 1>(TESSERA_FUNCTION(expr::composites::name(Real<T>(a), gate_from<T>(a, b)).lanes))
+
 template <class T>
 Step fused_step_of(Fused fused) {
   switch (fused) {
     case Fused::product_plus: return TESSERA_TERNARY(hn::MulAdd(a, b, c));
     case Fused::product_minus: return TESSERA_TERNARY(hn::MulSub(a, b, c));
+    case Fused::gelu_tanh_slope: return TESSERA_SLOPE(gelu_tanh_slope_with);
+    case Fused::gelu_erf_slope: return TESSERA_SLOPE(gelu_erf_slope_with);
     default: return TESSERA_TERNARY(hn::NegMulAdd(a, b, c));
   }
 }

@@ -14,8 +14,16 @@ Step step_for(expr::Prim prim, DType type);
 // so that it stays in the registers. These compare f32 values, combine masks, or select by one.
 Step mask_step_for(expr::Prim prim);
 
-// With one rounding, where the processor can: a b + c, a b - c and c - a b. Floats only.
-enum class Fused : std::uint8_t { product_plus, product_minus, minus_product };
+// Floats only.
+enum class Fused : std::uint8_t {
+  // With one rounding, where the processor can: a b + c, a b - c and c - a b.
+  product_plus,
+  product_minus,
+  minus_product,
+  // The slope of GELU at a, where its value is b.
+  gelu_tanh_slope,
+  gelu_erf_slope,
+};
 Step step_for(Fused fused, DType type);
 
 }  // namespace tessera::cpu

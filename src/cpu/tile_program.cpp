@@ -107,6 +107,17 @@ class Lowering {
                                      : Fused::minus_product;
       return {step_for(fused, node.type), {product.args[0], product.args[1], is_first ? b : a}};
     }
+    if (node.prim == Prim::gelu_tanh_slope || node.prim == Prim::gelu_erf_slope) {
+      const bool is_tanh = node.prim == Prim::gelu_tanh_slope;
+      const Node* value = std::find_if(nodes_.data(), &node, [&](const Node& earlier) {
+        return earlier.prim == (is_tanh ? Prim::gelu_tanh : Prim::gelu_erf) &&
+               earlier.args == node.args;
+      });
+      if (value != &node) {
+        return {step_for(is_tanh ? Fused::gelu_tanh_slope : Fused::gelu_erf_slope, node.type),
+                {a, static_cast<int>(value - nodes_.data()), -1}};
+      }
+    }
     const Step step = step_for(node.prim, compares(node.prim) ? nodes_[a].type : node.type);
     require(step.loop != nullptr, "a pointwise program applies primitive {} to {}",
             static_cast<int>(node.prim), node.type);

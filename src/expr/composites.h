@@ -16,11 +16,15 @@ template <class V>
   return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
 }
 
+// `gate` is what GELU multiplies `x` by.
+template <class V>
+[[gnu::always_inline]] inline V gelu_tanh_slope_with(const V& x, const V& gate) {
+  return gate + gate * (1.0 - gate) * x * (x * x * (3 * kGeluCubic) + kGeluLinear);
+}
+
 template <class V>
 [[gnu::always_inline]] inline V gelu_tanh_slope(const V& x) {
-  const V square = x * x;
-  const V gate = sigmoid(x * (square * kGeluCubic + kGeluLinear));
-  return gate + gate * (1.0 - gate) * x * (square * (3 * kGeluCubic) + kGeluLinear);
+  return gelu_tanh_slope_with(x, sigmoid(x * (x * x * kGeluCubic + kGeluLinear)));
 }
 
 template <class V>
@@ -34,8 +38,13 @@ template <class V>
 }
 
 template <class V>
+[[gnu::always_inline]] inline V gelu_erf_slope_with(const V& x, const V& gate) {
+  return gate + x * exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+template <class V>
 [[gnu::always_inline]] inline V gelu_erf_slope(const V& x) {
-  return normal_cdf(x) + x * exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return gelu_erf_slope_with(x, normal_cdf(x));
 }
 
 }  // namespace tessera::expr::composites
