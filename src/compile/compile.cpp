@@ -38,12 +38,14 @@ CompiledBase::CompiledBase(const CompileOptions& options)
 }
 
 void CompiledBase::record_and_run(const std::function<void()>& body) const {
-  // Inside another compiled function, its ops are part of that one's graph.
-  if (!state_->options.fuse || compiler::Recorder::is_on_stack()) return body();
+  if (!state_->options.fuse) return body();
+  if (compiler::Recorder* outer = compiler::Recorder::on_stack())
+    return outer->record_inner(body, state_->options.strict);
   run_recorded("another compiled function began");
   compiler::Report report;
   record(body, report);
-  const std::string objection = state_->options.strict ? report.objection() : "";
+  const std::string objection =
+      state_->options.strict ? report.objection() : report.inner_objection;
   {
     const std::lock_guard lock(state_->mutex);
     state_->last_call = std::move(report);

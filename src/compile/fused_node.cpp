@@ -14,21 +14,21 @@ namespace {
 class FusedNode final : public Node {
  public:
   FusedNode(std::shared_ptr<const Fusion> fusion, std::span<const Tensor> inputs,
-            std::span<const Scalar> scalars)
+            std::span<const Scalar> scalars, const Tensors& results)
       : fusion_(std::move(fusion)),
         scalars_(scalars.begin(), scalars.end()),
-        saved_(inputs.size()),
+        saved_(inputs.size() + 1),
         awaited_(fusion_->differentiable) {
     has_second_derivative = false;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       next.push_back(inputs[i].impl().edge);
       input_specs_.push_back(spec_of(inputs[i]));
-      if (!fusion_->is_saved[i]) continue;
-      saved_[i].remake = remake_for(inputs[i].impl());
-      // Eager ops would have saved values in between, so a later write to an input is no mistake.
-      if (!saved_[i].remake) saved_[i].snapshot.emplace(inputs[i].impl());
+      if (fusion_->is_saved[i]) saved_[i].keep(inputs[i].impl());
     }
-    if (const auto& reduction = fusion_->forward->reduction) scalars_.push_back(reduction->divisor);
+    if (fusion_->saves_slope()) saved_.back().keep(results.back().impl());
+    if (!fusion_->ending) return;
+    scalars_.push_back(fusion_->ending->reduction.divisor);
+    if (fusion_->ending->reads_result()) saved_.back().keep(results[0].impl());
   }
 
   Tensors apply(Tensors& gradients) override {
@@ -56,6 +56,12 @@ class FusedNode final : public Node {
 
  private:
   struct Saved {
+    // Eager ops would have saved values in between, so a later write to an input is no mistake.
+    void keep(const TensorImpl& tensor) {
+      remake = remake_for(tensor);
+      if (!remake) snapshot.emplace(tensor);
+    }
+
     std::shared_ptr<const Remake> remake;
     std::optional<Snapshot> snapshot;
   };
@@ -67,25 +73,37 @@ class FusedNode final : public Node {
     return seeds;
   }
 
-  Tensor source(std::size_t number, const Tensors& arrived) const {
-    if (number < next.size()) {
-      require(!saved_.empty(), "{}", kFreedByEarlierPass);
-      const Saved& saved = saved_[number];
-      return saved.remake ? (*saved.remake)() : saved.snapshot->tensor();
+  // The sources that come after the inputs.
+  Tensors further_sources(const Tensors& arrived) const {
+    Tensors further = arrived;
+    if (fusion_->saves_slope()) further.push_back(saved(next.size()));
+    if (const std::optional<Ending>& ending = fusion_->ending) {
+      const Shape& kept = ending->reduction.kept;
+      further = {reshape(arrived[0], kept),
+                 ending->reads_result() ? reshape(saved(next.size()), kept) : Tensor()};
+      for (const auto& statistic : fusion_->statistics)
+        further.push_back(run(statistic, further)[0]);
     }
-    const Tensor& seed = arrived[number - next.size()];
-    const auto& reduction = fusion_->forward->reduction;
-    return reduction ? reshape(seed, reduction->kept) : seed;
+    return further;
+  }
+
+  Tensor saved(std::size_t index) const {
+    require(!saved_.empty(), "{}", kFreedByEarlierPass);
+    const Saved& entry = saved_[index];
+    return entry.remake ? (*entry.remake)() : entry.snapshot->tensor();
+  }
+
+  Tensors run(const std::shared_ptr<const Pass>& pass, const Tensors& further) const {
+    Tensors sources;
+    for (const std::size_t number : pass->sources)
+      sources.push_back(number < next.size() ? saved(number) : further[number - next.size()]);
+    return run_pass(pass, fusion_->domain, sources, scalars_);
   }
 
   Tensors run(const Fusion::Gradient& gradient, const Tensors& arrived,
               std::span<const Spec> targets) const {
-    Tensors computed;
-    if (gradient.pass) {
-      Tensors sources;
-      for (const int number : gradient.pass->sources) sources.push_back(source(number, arrived));
-      computed = run_pass(gradient.pass, fusion_->domain, sources, scalars_);
-    }
+    const Tensors computed =
+        gradient.pass ? run(gradient.pass, further_sources(arrived)) : Tensors();
     Tensors totals(targets.size());
     for (const Fusion::Gradient::Part& part : gradient.parts) {
       const TensorSpec& target = *targets[part.target];
@@ -101,6 +119,7 @@ class FusedNode final : public Node {
   std::shared_ptr<const Fusion> fusion_;
   SmallVector<Scalar, 8> scalars_;
   SmallVector<Spec, 4> input_specs_;
+  // The inputs, then the slope or the result of an ending.
   std::vector<Saved> saved_;
   std::uint64_t awaited_;
   std::uint64_t reached_ = 0;
@@ -112,8 +131,9 @@ void record_history(std::shared_ptr<const Fusion> fusion, std::span<const Tensor
                     std::span<const Scalar> scalars, const Tensors& results) {
   const std::uint64_t differentiable = fusion->differentiable;
   if (differentiable == 0) return;
-  const auto node = std::make_shared<FusedNode>(std::move(fusion), inputs, scalars);
-  for (int i = 0; i < std::ssize(results); ++i) {
+  const int count = static_cast<int>(fusion->outputs.size());
+  const auto node = std::make_shared<FusedNode>(std::move(fusion), inputs, scalars, results);
+  for (int i = 0; i < count; ++i) {
     node->outputs.push_back(spec_of(results[i]));
     if ((differentiable >> i & 1) != 0) results[i].impl().edge = {node, i};
   }

@@ -4,8 +4,6 @@
 
 #include <set>
 
-#include "strategies/reductions.h"
-
 namespace tessera::compiler {
 namespace {
 
@@ -16,7 +14,7 @@ using expr::Exprs;
 std::string_view name_of(const Graph& graph, const Group& group) {
   constexpr std::size_t kMostNamed = 4;
   std::vector<std::string_view> ops;
-  for (const int member : group.members) {
+  for (const int member : group.with_lead()) {
     const std::string_view op = graph.operations[member].op->name();
     if (std::find(ops.begin(), ops.end(), op) == ops.end()) ops.push_back(op);
   }
@@ -58,18 +56,12 @@ class Fusion::Collector {
     }
     const Arguments& args = *operation.args;
     const Shape& shape = fusion_.domain.shape();
-    const std::optional<Reduce> reduce = reduce_of(*operation.op);
-    if (reduce) {
-      const bool is_mean = operation.op->name() == "mean";
-      fusion_.reduction_ = {*reduce, listed_dims(args, "dim", shape.rank()),
-                            kept_shape(args, shape),
-                            is_mean ? double(reduced_count(args, shape)) : 1};
-    }
+    if (Ending::suits(operation)) fusion_.ending.emplace(operation);
     Dims start = origin_;
     for (const int operand : operation.operands) {
       fusion_.stores_.push_back({index, start, term_for({operand, origin_}),
                                  value.requires_grad && graph_.values[operand].requires_grad});
-      if (reduce) return;
+      if (fusion_.ending) return;
       const int dim = wrap_dim(args.integer("dim"), shape.rank());
       start[dim] += shape[dim];
     }
@@ -203,9 +195,13 @@ class Fusion::Differentiation {
   }
 
   Expr seed_of(const Store& store) {
-    const Expr seed = load_seed(store.output, store.start);
-    if (!fusion_.reduction_ || fusion_.reduction_->divisor == 1) return seed;
-    return seed / builder_.scalar(fusion_.scalar_count_, seed.type());
+    Expr seed = load_seed(store.output, store.start);
+    const std::optional<Ending>& ending = fusion_.ending;
+    if (!ending) return seed;
+    if (ending->reduction.divisor != 1)
+      seed = seed / builder_.scalar(fusion_.scalar_count_, seed.type());
+    return ending->gradient(seed, values_[store.term], fusion_.load_result(builder_),
+                            fusion_.load_statistics(builder_));
   }
 
   void add(int term, Expr part) {
@@ -254,7 +250,7 @@ class Fusion::Differentiation {
 
   // The output whose gradient has just the canvas's values, or -1.
   int seed_equal_to(const Canvas& canvas) {
-    if (fusion_.reduction_ || canvas.shape != fusion_.domain.shape()) return -1;
+    if (fusion_.ending || canvas.shape != fusion_.domain.shape()) return -1;
     for (int output = 0; output < std::ssize(fusion_.outputs); ++output) {
       const TensorSpec& spec = *fusion_.output_specs_[output];
       const Canvas::Patch& patch = canvas.patches[0];
@@ -288,6 +284,7 @@ Fusion::Fusion(const Graph& graph, const Group& group)
   Collector collector(*this, graph, group);
   for (int index = 0; index < std::ssize(outputs); ++index) collector.add_output(index);
   build_forward();
+  if (ending && differentiable != 0) build_statistics();
   find_saved();
 }
 
@@ -315,17 +312,46 @@ void Fusion::build_forward() {
   for (const Spec& spec : output_specs_) builder.add_output({spec->shape}, spec->dtype);
   for (const Store& store : stores_) {
     const DType both = promote(terms_[store.term].spec->dtype, output_specs_[store.output]->dtype);
-    builder.store(
-        store.output, store.start,
-        reduction_ ? cast(values[store.term], expr::compute_type(both)) : values[store.term]);
+    const Expr value = values[store.term];
+    builder.store(store.output, store.start,
+                  ending ? ending->term(cast(value, expr::compute_type(both))) : value);
   }
-  if (reduction_) builder.reduce(*reduction_);
+  if (ending) builder.reduce(ending->reduction);
   forward = builder.finish();
+}
+
+Expr Fusion::load_result(PassBuilder& builder) const {
+  return builder.load(static_cast<int>(inputs.size()) + 1, stores_[0].start,
+                      output_specs_[0]->dtype);
+}
+
+Exprs Fusion::load_statistics(PassBuilder& builder) const {
+  Exprs loaded;
+  for (const auto& pass : statistics) {
+    const auto source = static_cast<int>(inputs.size() + 2 + loaded.size());
+    loaded.push_back(builder.load(source, stores_[0].start, pass->results[0]));
+  }
+  return loaded;
+}
+
+void Fusion::build_statistics() {
+  while (std::ssize(statistics) < ending->statistic_count()) {
+    PassBuilder builder;
+    const Expr value = evaluate_terms(builder)[stores_[0].term];
+    const auto [term, reduce] =
+        ending->statistic(value, load_result(builder), load_statistics(builder));
+    const Pass::Reduction& own = ending->reduction;
+    const int output = builder.add_output({reduce ? own.kept : domain.shape()}, term.type());
+    builder.store(output, stores_[0].start, term);
+    if (reduce) builder.reduce({*reduce, own.is_reduced, own.kept, 1});
+    statistics.push_back(builder.finish());
+  }
 }
 
 void Fusion::find_saved() {
   is_saved.resize(inputs.size());
   std::vector<bool> is_read(terms_.size());
+  if (ending && differentiable != 0) is_read[stores_[0].term] = ending->reads_values();
   for (int index = static_cast<int>(terms_.size()) - 1; index >= 0; --index) {
     const Term& term = terms_[index];
     for (const int operand : term.derivative.reads) is_read[term.operands[operand]] = true;
@@ -338,6 +364,7 @@ void Fusion::find_saved() {
 }
 
 const Fusion::Gradient& Fusion::gradient(const Question& question) const {
+  if (by_slope_ && question.probe < 0) return *by_slope_;
   const std::lock_guard lock(mutex_);
   const std::tuple key(question.seeds, question.owners, question.probe);
   const auto found = gradients_.find(key);

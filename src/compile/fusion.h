@@ -4,6 +4,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "src/compile/ending.h"
 #include "src/compile/grouping.h"
 #include "src/compile/pass.h"
 #include "src/ops/formula.h"
@@ -16,7 +17,8 @@ namespace tessera::compiler {
 class Fusion {
  public:
   // One pass, and how gradients follow from it. Its sources are the group's inputs, then the
-  // gradients of the group's outputs.
+  // gradients of the group's outputs, and then its slope, or the result and the statistics of its
+  // ending.
   struct Gradient {
     struct Part {
       int target;
@@ -43,6 +45,12 @@ class Fusion {
 
   Fusion(const Graph& graph, const Group& group);
 
+  // Where the gradient is costly and is its seed times one slope, the forward pass makes that slope
+  // as a last result, and nothing else is saved. It is for a group of pointwise ops whose input
+  // `value` would be stored for the gradient alone, so that it takes no more memory.
+  void save_slope_in_place_of(int value);
+  bool saves_slope() const { return by_slope_.has_value(); }
+
   // The scalars of its pass are the group's, then the divisor of the group's reduction.
   const Gradient& gradient(const Question& question) const;
 
@@ -60,6 +68,9 @@ class Fusion {
   std::vector<bool> is_saved;
   // The outputs that have a gradient.
   std::uint64_t differentiable = 0;
+  std::optional<Ending> ending;
+  // A pass for each of the ending's statistics, if it has a gradient. Sources are as for that.
+  std::vector<std::shared_ptr<const Pass>> statistics;
 
  private:
   // What the group knows at one element: an input's, or an op's result.
@@ -86,14 +97,17 @@ class Fusion {
   class Differentiation;
 
   std::vector<expr::Expr> evaluate_terms(PassBuilder& builder) const;
+  expr::Expr load_result(PassBuilder& builder) const;
+  expr::Exprs load_statistics(PassBuilder& builder) const;
   void build_forward();
+  void build_statistics();
   void find_saved();
 
   std::vector<Term> terms_;
   std::vector<Store> stores_;
   std::vector<Spec> output_specs_;
-  std::optional<Pass::Reduction> reduction_;
   int scalar_count_ = 0;
+  std::optional<Gradient> by_slope_;
 
   mutable std::mutex mutex_;
   mutable std::map<std::tuple<std::uint64_t, std::uint64_t, int>, Gradient> gradients_;

@@ -21,6 +21,13 @@ Graph::Graph(const Trace& trace, const Survey& survey) {
     ValueIds operands;
     for (const int operand : call.operands)
       is_needed[operands.emplace_back(survey.original[operand])] = 1;
+    if (call.is_move()) {
+      const Traffic traffic =
+          estimate_redistribution(*values[operands[0]].spec, *values[results[0]].spec);
+      operations.push_back(
+          {.operands = operands, .results = results, .call = index, .traffic = traffic});
+      continue;
+    }
     for (const int id : results) values[id].is_view = call.op->implementation.view != nullptr;
     operations.push_back({.operands = std::move(operands),
                           .results = std::move(results),
@@ -31,6 +38,7 @@ Graph::Graph(const Trace& trace, const Survey& survey) {
                           .wanted = call.plan->chosen.inputs});
   }
   std::reverse(operations.begin(), operations.end());
+  removed = static_cast<int>(trace.calls.size() - operations.size());
 }
 
 int Graph::add(Value value) {

@@ -7,6 +7,13 @@
 // A trace without its tensors, as the passes see it.
 namespace tessera::compiler {
 
+// Where in the result of a `cat` one of its pieces is stored.
+struct Home {
+  int whole = -1;
+  int dim = 0;
+  std::int64_t start = 0;
+};
+
 struct Value {
   Spec spec;
   // As on one rank, or none for row-major.
@@ -15,6 +22,7 @@ struct Value {
   bool is_view = false;
   // The function can still see it, so it must be just what eager execution gives.
   bool is_held = false;
+  Home home = {};
 };
 
 // A recorded op, or a move of its one operand to its result's layout.
@@ -27,7 +35,8 @@ struct Operation {
   ValueIds operands;
   ValueIds results;
   const Op* op = nullptr;
-  // Its place in the trace, which has this call's scalars. `args` has those of the first one.
+  // Its place in the trace, which has this call's scalars. `args` has those of the first one. A
+  // move that the function did not ask for has none.
   int call = -1;
   std::optional<Arguments> args = {};
   std::shared_ptr<const Plan> plan = {};
@@ -35,6 +44,8 @@ struct Operation {
   std::vector<Spec> wanted = {};
   // What it exchanges itself.
   Traffic traffic = {};
+  // For a product: the junction that makes the gradient of its rows, or -1.
+  int junction = -1;
 };
 
 // Values are numbered as in the trace, and passes may add more. Operations come after those whose
@@ -47,6 +58,8 @@ struct Graph {
 
   std::vector<Value> values;
   std::vector<Operation> operations;
+  // How many calls were left out.
+  int removed = 0;
 };
 
 struct Use {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "src/compile/ending.h"
 #include "src/ops/formula.h"
 #include "strategies/views.h"
 
@@ -50,19 +51,12 @@ bool has_same_parts(const TensorSpec& a, const TensorSpec& b) {
                      [&](int rank) { return a.box(rank) == b.box(rank); });
 }
 
-bool reads_positions(const Operation& operation) {
-  const auto& nodes = program_of(*operation.op, *operation.args, *operation.plan)->nodes();
-  return std::any_of(nodes.begin(), nodes.end(),
-                     [](const expr::Node& node) { return node.prim == expr::Prim::index; });
-}
-
 std::string_view reason_to_run_alone(const Operation& operation, Role role) {
   if (operation.is_move()) return {};
   if (operation.is_view()) return "it is a view, which computes nothing";
   if (role != Role::none) return "no pointwise op before it can join it";
   if (is_formula(*operation.op)) return "it keeps a reduction pending";
-  if (operation.op->name() == "cat")
-    return "its pieces are many, unequal, pending or split between ranks";
+  if (operation.op->name() == "cat") return "no group can store a piece in its place";
   return "it has a kernel of its own";
 }
 
@@ -226,7 +220,8 @@ class Grouper {
     const bool is_piece = roles_[index] == Role::piece;
     if (is_piece || result.spec->shape != draft.group.domain->shape) {
       if (stores) return "one reader takes pieces of it, and another needs it whole";
-      if (!is_piece && reads_positions(operation))
+      if (!is_piece &&
+          reads_positions(*program_of(*operation.op, *operation.args, *operation.plan)))
         return "its reader takes pieces of it, and its values depend on their positions";
     }
     if (stores && draft.reduces) return "it is both reduced and needed whole";
@@ -276,15 +271,9 @@ class Grouper {
 
 }  // namespace
 
-std::optional<Reduce> reduce_of(const Op& op) {
-  const std::string_view name = op.name();
-  if (name == "sum" || name == "mean") return Reduce::sum;
-  if (name == "amax" || name == "max") return Reduce::max;
-  if (name == "amin" || name == "min") return Reduce::min;
-  if (name == "prod") return Reduce::prod;
-  if (name == "all") return Reduce::all;
-  if (name == "any") return Reduce::any;
-  return std::nullopt;
+bool reads_positions(const expr::Program& program) {
+  return std::any_of(program.nodes().begin(), program.nodes().end(),
+                     [](const expr::Node& node) { return node.prim == expr::Prim::index; });
 }
 
 Role role_of(const Graph& graph, const Operation& operation) {
@@ -292,12 +281,7 @@ Role role_of(const Graph& graph, const Operation& operation) {
   if (is_formula(*operation.op)) return Role::pointwise;
   if (takes_pieces(graph, operation)) return Role::piece;
   if (joins_equal_pieces(graph, operation)) return Role::cat;
-  // Only the gradient of a sum can do without the values that were reduced.
-  const std::optional<Reduce> reduce = reduce_of(*operation.op);
-  const bool can_reduce =
-      reduce && !operation.args->has("dtype") &&
-      (reduce == Reduce::sum || !graph.values[operation.results[0]].requires_grad);
-  return can_reduce ? Role::reduction : Role::none;
+  return Ending::suits(operation) ? Role::reduction : Role::none;
 }
 
 Access operand_access(const Graph& graph, const Operation& operation, int operand,
@@ -315,6 +299,12 @@ Access operand_access(const Graph& graph, const Operation& operation, int operan
     if (dim < missing || shape[dim - missing] == 1) access.start[dim] = 0;
   }
   return access;
+}
+
+std::vector<int> Group::with_lead() const {
+  std::vector<int> all = members;
+  if (lead >= 0) all.insert(all.begin(), lead);
+  return all;
 }
 
 std::vector<Group> form_groups(const Graph& graph) { return Grouper(graph).run(); }

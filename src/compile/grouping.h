@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "src/compile/graph.h"
+#include "src/expr/program.h"
 
 namespace tessera::compiler {
 
@@ -17,8 +18,7 @@ enum class Role : std::uint8_t {
 
 Role role_of(const Graph& graph, const Operation& operation);
 
-// How an op that may end a group combines its elements.
-std::optional<Reduce> reduce_of(const Op& op);
+bool reads_positions(const expr::Program& program);
 
 // The elements of a value that a group walks: they begin at `start`, which has an entry for each of
 // the group's dimensions, and is 0 wherever the value is broadcast.
@@ -36,6 +36,9 @@ Access operand_access(const Graph& graph, const Operation& operation, int operan
 
 // Operations that run as one pass over a domain, or one operation alone.
 struct Group {
+  // The lead, if there is one, and then the members.
+  std::vector<int> with_lead() const;
+
   // In order.
   std::vector<int> members;
   // The shape and the layout that are walked. Null if the group can take no others.
@@ -46,6 +49,8 @@ struct Group {
   std::vector<int> outputs = {};
   // Why it is not part of the group that reads it, or of any.
   std::string_view reason = {};
+  // The product or convolution that it takes block by block, which is not a member; or -1.
+  int lead = -1;
 };
 
 // Every operation is in one group, and a group comes after those whose results it reads.

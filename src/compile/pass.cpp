@@ -5,8 +5,10 @@
 #include <tessera/extend/local_call.h>
 
 #include <atomic>
+#include <cmath>
 
 #include "src/array/elementwise.h"
+#include "src/compile/lead.h"
 #include "src/layout/hash.h"
 #include "strategies/catalog.h"
 
@@ -65,7 +67,10 @@ void fused_rule(const Arguments& args, Rule& rule) {
       const int own = dim - (domain.rank() - shape.rank());
       if (own >= 0 && shape[own] == domain[dim]) factor.input(operand, own);
     }
-    if (is_reduced) factor.reduces(Partial(pass.reduction->reduce));
+    if (is_reduced) {
+      const std::optional<double>& order = pass.reduction->order;
+      factor.reduces(order ? Placement(NormPartial(*order)) : Partial(pass.reduction->reduce));
+    }
     for (int output = 0; output < std::ssize(pass.outputs) && !is_reduced; ++output)
       factor.output(output, dim - dropped);
   }
@@ -78,6 +83,14 @@ Array window_of(Array array, const Shape& whole, const Shape& domain, const Dims
       array = array.narrow(dim - (domain.rank() - whole.rank()), start[dim], domain[dim]);
   }
   return array;
+}
+
+// The largest of no magnitudes is 0.
+void take_root(const Array& norms, const Array& totals, double order) {
+  const double power = order == 0 || std::isinf(order) ? 1 : 1 / order;
+  evaluate({&norms}, {&totals}, {power}, f64, [](const Exprs& in) -> Exprs {
+    return {where(in[1] == 0.5, sqrt(in[0]), pow(max(in[0], 0), in[1]))};
+  });
 }
 
 void fused_kernel(const Arguments& args, LocalCall& call) {
@@ -110,8 +123,12 @@ void fused_kernel(const Arguments& args, LocalCall& call) {
   for (int dim = 0; dim < kept.rank(); ++dim) {
     if (pass.reduction->is_reduced[dim]) kept[dim] = 1;
   }
-  kernels::fold({*pass.program, *call.output().view(kept), call.box(0).shape, feed,
-                 pass.reduction->reduce, pass.reduction->divisor});
+  const Array result = *call.output().view(kept);
+  const std::optional<double>& order = pass.reduction->order;
+  const Array total = order ? Array(kept, f64, result.device()) : result;
+  kernels::fold({*pass.program, total, call.box(0).shape, feed, pass.reduction->reduce,
+                 pass.reduction->divisor});
+  if (order) take_root(result, total, *order);
 }
 
 const bool declared = [] {
@@ -120,7 +137,7 @@ const bool declared = [] {
   return true;
 }();
 
-const Op& kFused = implement("fused", {.kernel = fused_kernel});
+const Op& kFused = implement("fused", {.kernel = fused_kernel, .is_elementwise = true});
 
 std::uint64_t hash_of(const Pass& pass) {
   std::uint64_t hash = mix_all(pass.program->hash(), pass.results);
@@ -129,6 +146,7 @@ std::uint64_t hash_of(const Pass& pass) {
     hash = mix_all(mix(hash, store.tensor), store.start);
   for (const Pass::Result& output : pass.outputs) hash = mix_all(hash, output.shape);
   if (!pass.reduction) return hash;
+  if (pass.reduction->order) hash = mix(hash, std::bit_cast<std::uint64_t>(*pass.reduction->order));
   return mix_all(mix(hash, static_cast<int>(pass.reduction->reduce)), pass.reduction->is_reduced);
 }
 
@@ -140,9 +158,10 @@ bool is_windowed(const Shape& shape, const Shape& domain, int dim) {
 }
 
 Tensors run_pass(const std::shared_ptr<const Pass>& pass, const Tensor& domain,
-                 std::span<const Tensor> sources, std::span<const Scalar> scalars) {
+                 std::span<const Tensor> sources, std::span<const Scalar> scalars, const Out& out) {
   const NoGrad no_grad;
-  return kFused.all(domain, sources, scalars, std::shared_ptr<const Body>(pass));
+  if (auto results = Lead::run_with(pass, domain, sources, scalars)) return *std::move(results);
+  return kFused.all(domain, sources, scalars, std::shared_ptr<const Body>(pass), out);
 }
 
 Expr PassBuilder::load(int source, const Dims& start, DType dtype) {
@@ -155,7 +174,12 @@ Exprs PassBuilder::call(const expr::Program& program, const Exprs& arrays, int f
   for (expr::Node node : program.nodes()) {
     for (int& arg : node.args) arg = arg < 0 ? arg : values[arg].id();
     if (node.prim == expr::Prim::scalar) node.slot += first_scalar;
-    values.push_back(node.prim == expr::Prim::load ? arrays[node.slot] : graph_.add(node));
+    if (node.prim == expr::Prim::mul) {
+      // This drops a factor that has turned out to be 1.
+      values.push_back(Expr(graph_, node.args[0]) * Expr(graph_, node.args[1]));
+    } else {
+      values.push_back(node.prim == expr::Prim::load ? arrays[node.slot] : graph_.add(node));
+    }
   }
   Exprs results;
   for (const expr::Result& result : program.results()) results.push_back(values[result.node]);

@@ -28,6 +28,8 @@ struct Pass : Body {
     // The domain, with size 1 where it is reduced.
     Shape kept;
     double divisor;
+    // Of a norm, whose powers are what is combined.
+    std::optional<double> order = {};
   };
 
   // It depends on no size, so it is shared with all passes that have an equal one.
@@ -44,9 +46,11 @@ struct Pass : Body {
 // domain's.
 bool is_windowed(const Shape& shape, const Shape& domain, int dim);
 
-// Runs a pass, without history. `domain` lends its shape, layout and strides.
+// Runs a pass, without history. `domain` lends its shape, layout and strides. The results are
+// stored in `out`, if that is given.
 Tensors run_pass(const std::shared_ptr<const Pass>& pass, const Tensor& domain,
-                 std::span<const Tensor> sources, std::span<const Scalar> scalars);
+                 std::span<const Tensor> sources, std::span<const Scalar> scalars,
+                 const Out& out = {});
 
 class PassBuilder {
  public:

@@ -32,26 +32,51 @@ struct Copy {
 // The graph under one set of choices.
 struct Outcome {
   bool beats(const Outcome& other) const {
-    return seconds < other.seconds * (1 - 1e-9) && bytes <= other.bytes;
+    return seconds < other.seconds * (1 - 1e-9) && bytes <= other.bytes &&
+           bytes + backward_bytes <= other.bytes + other.backward_bytes;
+  }
+  void charge_backward(const Traffic& traffic) {
+    seconds += traffic.seconds;
+    backward_bytes += traffic.bytes_received;
   }
   void charge(const Traffic& traffic) {
     seconds += traffic.seconds;
     bytes += traffic.bytes_received;
   }
 
-  // For each operation: its operands as it finds them, its choice, and the copy or -1 that it reads
-  // for each.
+  // For each operation: its operands as it finds them, its choice or null for a move, and the copy
+  // or -1 that it reads for each.
   std::vector<std::vector<Spec>> given;
   std::vector<const Candidate*> chosen;
   std::vector<ValueIds> reads;
   std::vector<Copy> copies;
   double seconds = 0;
   std::int64_t bytes = 0;
+  std::int64_t backward_bytes = 0;
 };
 
 bool same_specs(const std::vector<Spec>& a, const std::vector<Spec>& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), same_spec);
 }
+
+// An operand's gradient as an op makes it. Where ranks share the op's work and each has the whole
+// operand, each makes one term.
+Spec gradient_made_for(const Candidate& chosen, int operand) {
+  const TensorSpec& wanted = *chosen.inputs[operand];
+  Layout layout = wanted.layout.resolved();
+  for (int axis = 0; axis < std::ssize(layout.placements()); ++axis) {
+    const auto is_split = [&](const Spec& spec) {
+      return spec->layout.placements()[axis].is_shard();
+    };
+    if (wanted.layout.placements()[axis].is_replicate() &&
+        (std::any_of(chosen.inputs.begin(), chosen.inputs.end(), is_split) ||
+         std::any_of(chosen.outputs.begin(), chosen.outputs.end(), is_split)))
+      layout = layout.with(axis, Partial());
+  }
+  return make_accumulating_spec(wanted.shape, wanted.dtype, layout, wanted.device);
+}
+
+Spec resolved(const TensorSpec& spec) { return with_layout(spec, spec.layout.resolved()); }
 
 class Placer {
  public:
@@ -60,12 +85,13 @@ class Placer {
   void run() {
     Outcome best = walk();
     // Plain ops may differ between ranks, which must all end the search at the same point.
-    const auto on_meshes =
-        std::count_if(graph_.operations.begin(), graph_.operations.end(),
-                      [](const Operation& each) { return each.plan->mesh != nullptr; });
+    const auto on_meshes = std::count_if(
+        graph_.operations.begin(), graph_.operations.end(),
+        [](const Operation& each) { return each.is_move() || each.plan->mesh != nullptr; });
     std::size_t walked = 0;
     for (std::size_t index = 0; index < picks_.size(); ++index) {
-      if (graph_.operations[index].is_view() || best.chosen[index]->moves.collectives == 0)
+      if (graph_.operations[index].is_move() || graph_.operations[index].is_view() ||
+          best.chosen[index]->moves.collectives == 0)
         continue;
       int tried = 0;
       for (const Candidate& candidate : candidates(index, best.given[index])) {
@@ -95,6 +121,8 @@ class Placer {
     // Dispatch reads the resolved copy of a pending tensor in its place.
     Spec resolved = {};
     ValueIds copies = {};
+    // The layouts in which terms of its gradient are made. Those in one layout travel as their sum.
+    std::vector<Spec> terms = {};
   };
 
   const std::vector<Candidate>& candidates(std::size_t index, const std::vector<Spec>& given) {
@@ -155,8 +183,50 @@ class Placer {
                        .may_be_explicit = !is_pending_view});
     }
     ++outcome.copies[copy].readers;
-    outcome.copies[copy].must_be_explicit |= picks_[index] != nullptr;
+    // An op saves its operand as it found it, so its gradient would move that a second time.
+    const bool would_repeat = has_gradient(operation) && !given->layout.pending() &&
+                              outcome.chosen[index] != &operation.plan->chosen;
+    outcome.copies[copy].must_be_explicit |= picks_[index] != nullptr || would_repeat;
     return copy;
+  }
+
+  bool has_gradient(const Operation& operation) const {
+    return std::any_of(operation.results.begin(), operation.results.end(),
+                       [&](int id) { return graph_.values[id].requires_grad; });
+  }
+
+  // The backward pass brings a value's gradient to the layout that the value was made in.
+  static void send_back(Outcome& outcome, Whereabouts& value, Spec term) {
+    const auto is_alike = [&](const Spec& other) { return other->layout == term->layout; };
+    if (std::any_of(value.terms.begin(), value.terms.end(), is_alike)) return;
+    const Layout home = value.made->layout.has_mesh() ? value.made->layout.resolved()
+                                                      : Layout::replicated(term->layout.mesh());
+    if (term->layout != home)
+      outcome.charge_backward(estimate_redistribution(*term, *with_layout(*term, home)));
+    value.terms.push_back(std::move(term));
+  }
+
+  // It merges as much as the op does, and computes about twice as much.
+  void charge_gradient(Outcome& outcome, const Operation& operation,
+                       std::vector<Whereabouts>& values) const {
+    const Candidate& chosen = *outcome.chosen.back();
+    outcome.charge_backward(chosen.merges);
+    outcome.seconds += 2 * chosen.compute_seconds;
+    for (int operand = 0; operand < std::ssize(operation.operands); ++operand) {
+      const int id = operation.operands[operand];
+      if (graph_.values[id].requires_grad && !operation.is_like(operand))
+        send_back(outcome, values[id], gradient_made_for(chosen, operand));
+    }
+  }
+
+  // A move that the function asked for.
+  void walk_move(Outcome& outcome, const Operation& move, Whereabouts& from) const {
+    const Spec& target = graph_.values[move.results[0]].spec;
+    outcome.given.back() = {from.made};
+    outcome.chosen.push_back(nullptr);
+    outcome.reads.emplace_back();
+    outcome.charge(estimate_redistribution(*from.made, *target));
+    if (has_gradient(move)) send_back(outcome, from, target);
   }
 
   Outcome walk() {
@@ -169,6 +239,10 @@ class Placer {
     for (int index = 0; index < std::ssize(picks_); ++index) {
       const Operation& operation = graph_.operations[index];
       std::vector<Spec>& given = outcome.given.emplace_back();
+      if (operation.is_move()) {
+        walk_move(outcome, operation, values[operation.operands[0]]);
+        continue;
+      }
       for (const int id : operation.operands) {
         Whereabouts& value = values[id];
         // An input may come with a resolved copy.
@@ -187,6 +261,8 @@ class Placer {
       outcome.chosen.push_back(chosen);
       outcome.charge(chosen->merges);
       if (operation.plan->mesh != nullptr) outcome.seconds += chosen->compute_seconds;
+      if (operation.plan->mesh != nullptr && has_gradient(operation))
+        charge_gradient(outcome, operation, values);
       ValueIds& reads = outcome.reads.emplace_back();
       for (const int id : operation.operands)
         reads.push_back(read(outcome, index, static_cast<int>(reads.size()), values[id]));
@@ -197,6 +273,7 @@ class Placer {
         values[id].made = chosen->outputs[i];
         is_known[id] = true;
         if (!value.is_held || same_spec(value.spec, values[id].made)) continue;
+        if (value.requires_grad) send_back(outcome, values[id], resolved(*value.spec));
         add_copy(outcome, values[id],
                  {.value = id,
                   .spec = value.spec,
@@ -210,9 +287,13 @@ class Placer {
   }
 
   void rewrite(const Outcome& outcome) {
-    const auto small_count = std::count_if(
-        outcome.copies.begin(), outcome.copies.end(),
-        [](const Copy& copy) { return copy.may_be_explicit && is_small(copy.traffic); });
+    const auto small_count =
+        std::count_if(
+            outcome.copies.begin(), outcome.copies.end(),
+            [](const Copy& copy) { return copy.may_be_explicit && is_small(copy.traffic); }) +
+        std::count_if(
+            graph_.operations.begin(), graph_.operations.end(),
+            [](const Operation& each) { return each.is_move() && is_small(each.traffic); });
     // The number of each value as it is made, and of each copy that has a move of its own.
     std::vector<int> made(graph_.values.size());
     for (int id = 0; id < std::ssize(made); ++id) made[id] = id;
@@ -228,6 +309,13 @@ class Placer {
     };
     for (int index = 0; index < std::ssize(picks_); ++index) {
       Operation operation = std::move(graph_.operations[index]);
+      if (operation.is_move()) {
+        operation.operands = {made[operation.operands[0]]};
+        operation.traffic = estimate_redistribution(*outcome.given[index][0],
+                                                    *graph_.values[operation.results[0]].spec);
+        operations.push_back(std::move(operation));
+        continue;
+      }
       const Candidate& chosen = *outcome.chosen[index];
       const auto is_next = [&](bool restores) {
         return next < outcome.copies.size() && outcome.copies[next].operation == index &&
@@ -280,8 +368,9 @@ bool is_small(const Traffic& traffic) {
 }
 
 void place(Graph& graph) {
-  if (std::any_of(graph.operations.begin(), graph.operations.end(),
-                  [](const Operation& each) { return each.plan->chosen.communicates(); })) {
+  if (std::any_of(graph.operations.begin(), graph.operations.end(), [](const Operation& each) {
+        return !each.is_move() && each.plan->chosen.communicates();
+      })) {
     Placer(graph).run();
   }
 }

@@ -5,8 +5,8 @@
 namespace tessera::compiler {
 
 // Chooses layouts with the whole graph in view. It starts from the eager choices, and changes one
-// only where the op communicates anyway, and the graph then takes less time and no more bytes. Held
-// values keep their eager layouts.
+// only where the op communicates anyway, and the graph then takes less time and no more bytes, with
+// its backward pass and without. Held values keep their eager layouts.
 //
 // A move becomes an operation of its own if several ops need it, if its op would not have chosen
 // it, or if it is small and may find company. The others are left to their ops.

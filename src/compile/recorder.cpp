@@ -5,7 +5,7 @@
 
 #include "src/compile/decomposition.h"
 #include "src/compile/replay.h"
-#include "src/dispatch/movement.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/views.h"
 #include "src/layout/late_caller.h"
 
@@ -59,6 +59,14 @@ bool is_transparent(const Op& op) {
   return op.name() == "stack" || op.name() == "contiguous" || op.name() == "batch_norm";
 }
 
+// A `redistribute` that may travel with the graph's other moves.
+bool is_move_within_mesh(const Call& call) {
+  if (call.op.name() != "redistribute") return false;
+  const Layout& from = call.operands[0].layout();
+  const Layout& to = call.operands[1].layout();
+  return from.has_mesh() && to.has_mesh() && from.mesh() == to.mesh() && !to.pending();
+}
+
 bool looks_like(const Tensor& a, const Tensor& b) {
   return same_spec(spec_of(a), spec_of(b)) && a.impl().strides == b.impl().strides &&
          a.impl().is_rank_local == b.impl().is_rank_local;
@@ -88,7 +96,22 @@ Recorder::Recorder(Report& report)
 
 Recorder::~Recorder() { break_promises(); }
 
-bool Recorder::is_on_stack() { return recorder_depth() < this_thread_modes.depth; }
+Recorder* Recorder::on_stack() {
+  const std::size_t depth = recorder_depth();
+  if (depth == this_thread_modes.depth) return nullptr;
+  return dynamic_cast<Recorder*>(this_thread_modes.modes[depth].mode);
+}
+
+void Recorder::record_inner(const std::function<void()>& body, bool is_strict) {
+  if (!is_strict || is_in_strict_) return body();
+  has_met_strict_ = true;
+  const Replaced strictly(is_in_strict_, true);
+  body();
+}
+
+void Recorder::object(std::string objection) {
+  if (report_.inner_objection.empty()) report_.inner_objection = std::move(objection);
+}
 
 std::string_view Recorder::obstacle_to(const Call& call) const {
   if (this_thread_modes.depth != below_.depth ||
@@ -96,7 +119,8 @@ std::string_view Recorder::obstacle_to(const Call& call) const {
     return "runs under a mode that began or ended inside the function";
   if (call.op.name().find("::") != std::string_view::npos)
     return "is a custom op, which may have effects of its own";
-  if (call.op.implementation.composite != nullptr && !is_transparent(call.op))
+  if (call.op.implementation.composite != nullptr && !is_transparent(call.op) &&
+      !is_move_within_mesh(call))
     return "is not planned as one op";
   bool is_rank_local = false;
   bool has_mesh = false;
@@ -120,10 +144,12 @@ Tensors Recorder::on_op(Call& call) {
     if (report_.parts.empty() || !report_.parts.back().interruption.empty())
       report_.parts.emplace_back();
     report_.parts.back().interruption = fmt::format("`{}` {}", current_caller().op, obstacle);
+    if (is_in_strict_) object(objection_to(report_.parts.back().interruption));
     return dispatch(call);
   }
   if (call.op.implementation.composite == nullptr) return record(call);
   call.args.check();
+  if (is_move_within_mesh(call)) return {record_move(call)};
   const ModeDepth including_this(below_.depth + 1);
   Tensors results = call.op.implementation.composite(call);
   // The ops that this replaces have checked the arguments, and are left out as dead.
@@ -162,12 +188,37 @@ bool Recorder::record_overwrite(Call& call) {
 }
 
 // As in dispatch, an op reads the resolved copy of a pending tensor if there is one.
-TensorImpl& Recorder::as_planned(const Tensor& operand) {
-  if (const auto found = resolved_.find(&operand.impl()); found != resolved_.end())
-    return found->second.impl();
-  if (operand.impl().promise.by != nullptr || !operand.impl().local) return operand.impl();
-  const Tensor copy = resolved_copy(operand);
-  return copy.defined() ? copy.impl() : operand.impl();
+std::shared_ptr<const Plan> Recorder::plan_for(const Call& call) {
+  Inputs inputs;
+  bool has_pending = false;
+  for (const Tensor& operand : call.operands) {
+    inputs.push_back(operand.impl().promise.by == this ? &operand.impl() : &current(operand));
+    has_pending |= inputs.back()->spec->layout.pending().has_value();
+  }
+  if (!has_pending || call.op.implementation.view != nullptr) return find_plan(call, inputs);
+
+  std::shared_ptr<const Plan> plan;
+  const auto plan_with_copies = [&] {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i]->spec->layout.pending()) continue;
+      if (const Tensor copy = resolutions_.copy_of(call.operands[i]); copy.defined())
+        inputs[i] = &copy.impl();
+    }
+    plan = find_plan(call, inputs);
+  };
+  const auto resolves = [&](std::size_t i) {
+    return plan->routes[i] && inputs[i]->spec->layout.pending() &&
+           !plan->chosen.inputs[i]->layout.pending();
+  };
+  plan_with_copies();
+  bool has_changed = false;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    has_changed |= resolves(i) && resolutions_.resolve_base(call.operands[i]);
+  if (has_changed) plan_with_copies();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (resolves(i)) resolutions_.add(call.operands[i], plan->chosen.inputs[i]);
+  }
+  return plan;
 }
 
 int Recorder::number_of(const Tensor& operand, bool is_like) {
@@ -185,13 +236,7 @@ int Recorder::number_of(const Tensor& operand, bool is_like) {
 
 Tensors Recorder::record(Call& call) {
   const Implementation& op = call.op.implementation;
-  Inputs inputs;
-  for (const Tensor& operand : call.operands) {
-    TensorImpl& impl = operand.impl().promise.by == this ? operand.impl() : current(operand);
-    inputs.push_back(op.view == nullptr && impl.spec->layout.pending() ? &as_planned(operand)
-                                                                       : &impl);
-  }
-  std::shared_ptr<const Plan> plan = find_plan(call, inputs);
+  std::shared_ptr<const Plan> plan = plan_for(call);
 
   ValueIds operands;
   bool has_history = false;
@@ -203,9 +248,6 @@ Tensors Recorder::record(Call& call) {
     if (plan->is_like[i]) continue;
     has_history |= impl.promise.requires_grad || impl.edge.node;
     is_rank_local |= impl.is_rank_local;
-    if (plan->routes[i] && op.view == nullptr && inputs[i]->spec->layout.pending() &&
-        !plan->chosen.inputs[i]->layout.pending())
-      resolved_.emplace(&impl, like(plan->chosen.inputs[i]));
   }
   has_history = has_history && op.gradient && is_grad_enabled();
 
@@ -220,8 +262,29 @@ Tensors Recorder::record(Call& call) {
   }
   trace_.tensors.insert(trace_.tensors.end(), results.begin(), results.end());
   trace_.calls.push_back({&call.op, call.args, std::move(plan), std::move(operands), first, count,
-                          current_caller(), is_grad_enabled()});
+                          current_caller(), is_grad_enabled(), is_in_strict_});
   return results;
+}
+
+Tensor Recorder::record_move(const Call& call) {
+  const Tensor& input = call.operands[0];
+  const TensorImpl& given = input.impl().promise.by == this ? input.impl() : current(input);
+  const bool has_history = (given.promise.requires_grad || given.edge.node) && is_grad_enabled();
+  Tensor result = like(with_layout(*given.spec, call.operands[1].layout()));
+  const int operand = number_of(input, false);
+  const int number = static_cast<int>(trace_.tensors.size());
+  result.impl().promise = {this, number, has_history};
+  trace_.tensors.push_back(result);
+  trace_.calls.push_back({&call.op,
+                          call.args,
+                          nullptr,
+                          {operand},
+                          number,
+                          1,
+                          current_caller(),
+                          is_grad_enabled(),
+                          is_in_strict_});
+  return result;
 }
 
 void Recorder::run(std::string_view cause) {
@@ -234,6 +297,10 @@ void Recorder::run(std::string_view cause) {
   const SuspendCaller suspended;
   try {
     const std::shared_ptr<const Schedule> schedule = find_schedule(trace_);
+    if (is_in_strict_ && trace_.calls.back().is_strict && !cause.empty())
+      object(objection_to(interruption));
+    if (has_met_strict_)
+      object(objection_to(*schedule, [&](int call) { return trace_.calls[call].is_strict; }));
     report_.parts.push_back({schedule, std::move(interruption)});
     replay(*schedule, trace_);
   } catch (...) {
@@ -250,7 +317,7 @@ void Recorder::break_promises() {
   trace_.calls.clear();
   trace_.tensors.clear();
   inputs_.clear();
-  resolved_.clear();
+  resolutions_.clear();
 }
 
 }  // namespace tessera::compiler

@@ -5,10 +5,12 @@
 namespace tessera::compiler {
 namespace {
 
-// The one op of a step that is neither a group, nor a view, nor moves.
-const Operation* unfused_op(const Graph& graph, const Group& group) {
-  const Operation& first = graph.operations[group.members[0]];
-  return group.domain || first.is_move() || first.is_view() ? nullptr : &first;
+// The one op of a step that is neither a group, nor their pieces put together, nor a view, nor
+// moves.
+const Operation* unfused_op(const Graph& graph, const Schedule::Step& step) {
+  const Operation& first = graph.operations[step.group.members[0]];
+  return step.group.domain || step.is_assembled || first.is_move() || first.is_view() ? nullptr
+                                                                                      : &first;
 }
 
 std::string counted(std::size_t count, std::string_view noun) {
@@ -30,6 +32,10 @@ std::string describe(const Graph& graph, const Operation& operation) {
     text += fmt::format(", receiving {} bytes", operation.traffic.bytes_received);
     if (!operation.is_move()) text += " in " + counted(operation.traffic.collectives, "collective");
   }
+  if (const Home& home = graph.values[operation.results[0]].home; home.whole >= 0)
+    text += fmt::format(", stored in %{}", home.whole);
+  if (operation.junction >= 0)
+    text += fmt::format(", its gradient made at junction {}", operation.junction);
   return text + '\n';
 }
 
@@ -52,6 +58,7 @@ std::string describe(const Graph& graph, const Fusion& fusion) {
       fmt::format("    stores {}; specialised on {}{}{}\n",
                   list_values({fusion.outputs.begin(), fusion.outputs.end()}),
                   fusion.domain.device(), patterns.empty() ? "" : ", ", fmt::join(patterns, ", "));
+  if (fusion.saves_slope()) text += "    it saves its slope for the gradient\n";
   if (!saved.empty())
     text += fmt::format("    its gradient recomputes from {}\n", fmt::join(saved, ", "));
   return text;
@@ -61,6 +68,7 @@ std::string heading(const Graph& graph, const Schedule::Step& step) {
   const Group& group = step.group;
   const Operation& first = graph.operations[group.members[0]];
   if (first.is_move()) return first.traffic.collectives > 0 ? "one collective" : "a local copy";
+  if (step.is_assembled) return "pieces that lie in place, and a copy of each other one";
   if (!group.domain) return fmt::format("left out, because {}", group.reason);
   return fmt::format("group {}{}{}", step.fusion ? step.fusion->name : first.op->name(),
                      group.reason.empty() ? "" : ", which ends because ", group.reason);
@@ -76,7 +84,8 @@ std::string describe(const Schedule& schedule) {
   }
   for (const Schedule::Step& step : schedule.steps) {
     text += fmt::format("  {}\n", heading(graph, step));
-    for (const int member : step.group.members) text += describe(graph, graph.operations[member]);
+    for (const int member : step.group.with_lead())
+      text += describe(graph, graph.operations[member]);
     if (step.fusion) text += describe(graph, *step.fusion);
   }
   return text;
@@ -91,12 +100,10 @@ CompileStats Report::stats() const {
     if (!part.schedule) continue;
     const Graph& graph = part.schedule->graph;
     stats.recorded += static_cast<int>(part.schedule->plans.size());
-    stats.removed += static_cast<int>(part.schedule->plans.size());
-    for (const Operation& operation : graph.operations)
-      stats.removed -= operation.is_move() ? 0 : 1;
+    stats.removed += graph.removed;
     for (const Schedule::Step& step : part.schedule->steps) {
       if (step.group.domain) ++stats.groups;
-      if (unfused_op(graph, step.group) != nullptr) ++stats.unfused;
+      if (unfused_op(graph, step) != nullptr) ++stats.unfused;
     }
   }
   return stats;
@@ -118,12 +125,22 @@ std::string Report::explain() const {
 
 std::string Report::objection() const {
   for (const Part& part : parts) {
-    if (!part.interruption.empty())
-      return "recording was interrupted, because " + part.interruption;
-    for (const Schedule::Step& step : part.schedule->steps) {
-      if (const Operation* alone = unfused_op(part.schedule->graph, step.group))
-        return fmt::format("`{}` was left out, because {}", alone->op->name(), step.group.reason);
-    }
+    if (!part.interruption.empty()) return objection_to(part.interruption);
+    std::string objection = objection_to(*part.schedule, [](int /*call*/) { return true; });
+    if (!objection.empty()) return objection;
+  }
+  return {};
+}
+
+std::string objection_to(std::string_view interruption) {
+  return fmt::format("recording was interrupted, because {}", interruption);
+}
+
+std::string objection_to(const Schedule& schedule, const std::function<bool(int call)>& is_strict) {
+  for (const Schedule::Step& step : schedule.steps) {
+    const Operation* alone = unfused_op(schedule.graph, step);
+    if (alone != nullptr && is_strict(alone->call))
+      return fmt::format("`{}` was left out, because {}", alone->op->name(), step.group.reason);
   }
   return {};
 }

@@ -21,6 +21,12 @@ struct Report {
   std::string objection() const;
 
   std::vector<Part> parts;
+  // The first thing that a strict function objects to which was called inside this one.
+  std::string inner_objection;
 };
+
+// What strict mode has to say of an interruption, and of a schedule; there it may be nothing.
+std::string objection_to(std::string_view interruption);
+std::string objection_to(const Schedule& schedule, const std::function<bool(int call)>& is_strict);
 
 }  // namespace tessera::compiler

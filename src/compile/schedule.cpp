@@ -1,6 +1,8 @@
 #include "src/compile/schedule.h"
 
+#include "src/compile/folding.h"
 #include "src/compile/placement.h"
+#include "src/compile/view_lifting.h"
 #include "src/layout/hash.h"
 
 namespace tessera::compiler {
@@ -50,17 +52,30 @@ std::vector<Group> gather_small_moves(const Graph& graph, std::vector<Group> wai
 Schedule::Schedule(const Trace& trace, const Survey& survey)
     : key(survey.key), graph(trace, survey) {
   for (const Recorded& call : trace.calls) plans.push_back(call.plan);
+  lift_views(graph);
   place(graph);
-  std::vector<int> last_step(graph.values.size(), -1);
-  for (Group& group : gather_small_moves(graph, form_groups(graph))) {
-    for (const int member : group.members) {
-      const Operation& operation = graph.operations[member];
-      for (const int id : operation.operands) last_step[id] = static_cast<int>(steps.size());
-      for (const int id : operation.results) last_step[id] = static_cast<int>(steps.size());
+  for (Group& group : gather_small_moves(graph, form_groups(graph)))
+    steps.push_back({std::move(group)});
+  choose_leads(*this);
+  for (Step& step : steps) {
+    const Group& group = step.group;
+    if (!group.domain || (group.members.size() == 1 && group.lead < 0)) continue;
+    const auto fusion = std::make_shared<Fusion>(graph, group);
+    if (group.lead >= 0) {
+      const int product = graph.operations[group.lead].results[0];
+      if (!graph.values[product].is_held) fusion->save_slope_in_place_of(product);
     }
-    Step& step = steps.emplace_back(Step{std::move(group)});
-    if (step.group.domain && step.group.members.size() > 1)
-      step.fusion = std::make_shared<const Fusion>(graph, step.group);
+    step.fusion = fusion;
+  }
+  choose_homes(*this);
+  choose_junctions(*this);
+
+  std::vector<int> last_step(graph.values.size(), -1);
+  for (int index = 0; index < std::ssize(steps); ++index) {
+    for (const int member : steps[index].group.with_lead()) {
+      for (const int id : graph.operations[member].operands) last_step[id] = index;
+      for (const int id : graph.operations[member].results) last_step[id] = index;
+    }
   }
   for (int id = 0; id < std::ssize(last_step); ++id) {
     if (last_step[id] >= 0) steps[last_step[id]].releases.push_back(id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/compile/fusion.h"
+#include "src/compile/junction.h"
 
 namespace tessera::compiler {
 
@@ -9,10 +10,12 @@ struct Schedule {
   // A fused group, one op, or moves that share a collective.
   struct Step {
     Group group;
-    // Null unless it has several ops.
+    // Null where an op, or moves, run as they would eagerly.
     std::shared_ptr<const Fusion> fusion = {};
     // The values that no later step reads.
     std::vector<int> releases = {};
+    // It is a `cat`, and groups have stored some of its pieces in their homes.
+    bool is_assembled = false;
   };
 
   Schedule(const Trace& trace, const Survey& survey);
@@ -22,6 +25,7 @@ struct Schedule {
   std::vector<std::shared_ptr<const Plan>> plans;
   Graph graph;
   std::vector<Step> steps;
+  std::vector<Junction::Onward> junctions;
 };
 
 // From this thread's bounded cache, or new.

@@ -18,6 +18,10 @@ std::vector<char> find_held(const Trace& trace) {
   return is_held;
 }
 
+std::uint64_t target_of(const Trace& trace, const Recorded& move) {
+  return trace.tensors[move.first_result].impl().spec->hash;
+}
+
 bool is_on_mesh(const Tensor& tensor) { return tensor.impl().spec->layout.has_mesh(); }
 
 int count_held_with_history(const Trace& trace, const std::vector<char>& is_held, bool on_mesh) {
@@ -52,7 +56,8 @@ std::vector<int> find_originals(const Trace& trace, const std::vector<char>& is_
       may_share &= !is_held[id] && (may_share_history || !result.impl().promise.requires_grad);
     }
     if (!may_share) continue;
-    std::uint64_t hash = call.args.hash_numbers(mix(call.plan->hash, call.is_grad_enabled));
+    std::uint64_t hash = call.args.hash_numbers(
+        mix(call.is_move() ? target_of(trace, call) : call.plan->hash, call.is_grad_enabled));
     for (const int operand : call.operands) hash = mix(hash, original[operand]);
     std::size_t slot = hash & (table.size() - 1);
     while (table[slot].call != nullptr && table[slot].hash != hash)
@@ -71,7 +76,8 @@ Survey::Survey(const Trace& trace)
   key.reserve(5 * trace.tensors.size());
   key.push_back(trace.calls.size());
   for (const Recorded& call : trace.calls) {
-    key.push_back(reinterpret_cast<std::uintptr_t>(call.plan.get()));
+    key.push_back(call.is_move() ? target_of(trace, call)
+                                 : reinterpret_cast<std::uintptr_t>(call.plan.get()));
     key.insert(key.end(), call.operands.begin(), call.operands.end());
     key.push_back(call.first_result);
   }

@@ -12,15 +12,19 @@ using ValueIds = SmallVector<int, 4>;
 
 // An op that was called and has not run.
 struct Recorded {
+  bool is_move() const { return plan == nullptr; }
+
   const Op* op;
   Arguments args;
-  // What it would have run eagerly.
+  // What it would have run eagerly. Null for a `redistribute`.
   std::shared_ptr<const Plan> plan;
   ValueIds operands;
   int first_result;
   int result_count;
   Caller caller;
   bool is_grad_enabled;
+  // It was called by a strict function inside the one that records.
+  bool is_strict;
 };
 
 // What one call of a compiled function has recorded since ops last ran.

@@ -24,8 +24,6 @@ constexpr std::int64_t kCompactBytes = 128 << 10;
 constexpr std::int64_t kWideColumns = 384;
 // With few rows, `b` is read along its runs, as many at a time as the processor follows by itself.
 constexpr std::int64_t kStreams = 16;
-// An epilogue finds a block of `c` with this many bytes in each row still in the cache.
-constexpr std::int64_t kEpilogueBytes = 2048;
 constexpr std::int64_t kShortRow = 48;
 constexpr std::int64_t kMultiplyAddsPerElement = 16;
 
@@ -194,14 +192,10 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilo
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
   const kernels::OnBlock on_block = epilogue != nullptr ? epilogue->claim({p.m, p.n}) : nullptr;
-  const std::int64_t most_strips =
-      is_narrow  ? 1
-      : on_block ? even_piece(strips, divide_up(kEpilogueBytes, width * size_of(p.c.dtype)), 1)
-                 : strips;
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     while (begin < end) {
       const std::int64_t first = begin % strips;
-      const std::int64_t count = std::min({most_strips, strips - first, end - begin});
+      const std::int64_t count = is_narrow ? 1 : std::min(strips - first, end - begin);
       const std::int64_t row = begin / strips * rows;
       const Product block = part_of(p, row, rows, first * width, count * width);
       is_narrow ? multiply_narrow_block(block, tiles) : multiply_block(block, tiles);

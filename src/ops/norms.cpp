@@ -10,6 +10,7 @@
 #include "src/array/elementwise.h"
 #include "src/array/norm.h"
 #include "src/dispatch/movement.h"
+#include "src/expr/slopes.h"
 #include "src/ops/formula.h"
 #include "src/ops/reductions.h"
 #include "strategies/reductions.h"
@@ -19,17 +20,11 @@ namespace {
 
 using expr::Expr;
 
-// sign(x) (|x| / norm)^(order - 1), a ratio that cannot overflow, and 0 at the kinks.
 Expr norm_slope(const Terms& in) {
   const DType type = promote(in.raw("input").type(), in.raw("gradient").type());
-  const Expr x = cast(in.raw("input"), type);
-  const Expr gradient = cast(in.raw("gradient"), type);
-  const Expr signed_gradient = where(x < 0, -gradient, gradient);
-  const double order = in.args.real("ord");
-  if (order == 1) return where(x == 0, 0, signed_gradient);
-  const Expr norm = cast(in.raw("norm"), type);
-  if (order == 2) return where(norm == 0, 0, x / norm * gradient);
-  return where((x == 0) | (norm == 0), 0, pow(abs(x) / norm, order - 1) * signed_gradient);
+  const Expr norm = in.args.has("norm") ? cast(in.raw("norm"), type) : Expr();
+  return through_norm(cast(in.raw("gradient"), type), cast(in.raw("input"), type), norm,
+                      in.args.real("ord"));
 }
 
 const Op& kNormGradient = implement("norm_gradient", from_formula(norm_slope));

@@ -6,6 +6,7 @@
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
+#include "src/expr/slopes.h"
 #include "src/ops/recorded_gradient.h"
 #include "strategies/reductions.h"
 
@@ -48,10 +49,6 @@ void prod_gradient(const Arguments& args, Backward& node) {
     others = where(zeros - 1 == is_zero, product / factors * other_zero, others);
   }
   node.set(0, others * with_kept_dims(args, node.grad(), input.shape()));
-}
-
-expr::Expr reaches(expr::Expr value, expr::Expr extreme) {
-  return (value == extreme) | isnan(value);
 }
 
 void extreme_and_ties_kernel(const Arguments& args, LocalCall& call) {

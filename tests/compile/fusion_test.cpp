@@ -18,15 +18,6 @@ TensorList lstm_gates(const Tensor& gates, const Tensor& cell, const std::array<
   return {active[3] * tanh(next), next};
 }
 
-Layout by_rows() { return {line_mesh(), {Shard(0)}}; }
-
-void check_one_group(const Function& function, const TensorList& inputs, double tolerance = 1e-5) {
-  const CompileStats stats = check_compiling_is_invisible(function, inputs, tolerance);
-  CHECK(stats.groups == 1);
-  CHECK(stats.unfused == 0);
-  CHECK(passes_of([&] { compile(function, {.strict = true})(inputs); }) == 1);
-}
-
 // A graph of ops that can share groups, over values of which some are kept.
 TensorList random_graph(int seed, const TensorList& inputs) {
   Arbitrary any(seed);
@@ -45,7 +36,7 @@ TensorList random_graph(int seed, const TensorList& inputs) {
     }
     const int dim = any.integer(0, std::max(x.dim() - 1, 0));
     const GradMode mode(!any.one_in(15));
-    switch (any.integer(0, x.dim() == 0 ? 6 : 13)) {
+    switch (any.integer(0, x.dim() == 0 ? 6 : 16)) {
       case 0:
         values.push_back(tanh(x) * 1.5);
         break;
@@ -85,6 +76,16 @@ TensorList random_graph(int seed, const TensorList& inputs) {
         break;
       case 12:
         values.push_back(transpose(x, 0, dim));
+        break;
+      case 13:
+        values.push_back(x.numel() > 0 ? amax(x * y, dim) : -x);
+        break;
+      case 14:
+        values.push_back(prod(sin(x), dim, {.keepdim = true}));
+        break;
+      case 15:
+        values.push_back(
+            x.layout().has_mesh() ? redistribute(x, any.layout(x.mesh(), x.shape(), false)) : -x);
         break;
       default:
         values.push_back(x.dim() < 2 ? softmax(x, dim) : tril(x + 1));
@@ -232,16 +233,9 @@ TEST_CASE("random numbers are the eager ones, however often they are read") {
   CHECK(stats.interruptions == 0);
 }
 
-TEST_CASE("a cat of 2,000 inputs and a long chain are cut into groups") {
+TEST_CASE("a long chain is cut into groups") {
   Arbitrary any(0);
   const TensorList inputs = {parameter(any, {2, 3})};
-  check_compiling_is_invisible(
-      [](const TensorList& in) -> TensorList {
-        TensorList pieces;
-        for (int i = 0; i < 2000; ++i) pieces.push_back(in[0] * (i * 1e-3) + 1);
-        return {cat(pieces, 1)};
-      },
-      inputs, 1e-3);
   const CompileStats stats = check_compiling_is_invisible(
       [](const TensorList& in) -> TensorList {
         Tensor x = in[0];
@@ -252,7 +246,7 @@ TEST_CASE("a cat of 2,000 inputs and a long chain are cut into groups") {
   CHECK(stats.groups == 3);
 }
 
-TEST_CASE("a depthwise convolution runs between groups") {
+TEST_CASE("a depthwise convolution leads the group after it") {
   Arbitrary any(0);
   const CompileStats stats = check_compiling_is_invisible(
       [](const TensorList& in) -> TensorList {
@@ -262,7 +256,7 @@ TEST_CASE("a depthwise convolution runs between groups") {
        parameter(any, {4, 1, 1})},
       1e-4);
   CHECK(stats.groups == 2);
-  CHECK(stats.unfused == 1);
+  CHECK(stats.unfused == 0);
 }
 
 TEST_CASE("inference batch_norm joins the ops around it") {

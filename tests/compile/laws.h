@@ -67,4 +67,14 @@ inline Tensor parameter(Arbitrary& any, const Shape& shape, const Layout& layout
   return (layout.has_mesh() ? place(whole, layout) : whole).requires_grad_();
 }
 
+inline Layout by_rows() { return {line_mesh(), {Shard(0)}}; }
+
+inline void check_one_group(const Function& function, const TensorList& inputs,
+                            double tolerance = 1e-5) {
+  const CompileStats stats = check_compiling_is_invisible(function, inputs, tolerance);
+  CHECK(stats.groups == 1);
+  CHECK(stats.unfused == 0);
+  CHECK(passes_of([&] { compile(function, {.strict = true})(inputs); }) == 1);
+}
+
 }  // namespace tessera::test

@@ -37,6 +37,45 @@ TEST_CASE("whole-graph placement moves less than half the bytes of eager ops") {
   CHECK(2 * both.compiled.bytes_received < both.eager.bytes_received);
 }
 
+TEST_CASE("placement counts the backward pass too") {
+  if (world_size() == 1) return;
+  Arbitrary any(0);
+  // Moving the first tensor there and back beats moving three others, until its gradient follows.
+  TensorList inputs = {place(any.normal({240, 240}), by_rows())};
+  for (int i = 0; i < 3; ++i)
+    inputs.push_back(place(any.normal({240, 240}), {line_mesh(), {Shard(1)}}));
+  const Function function = [](const TensorList& in) -> TensorList {
+    return {tanh(tanh(tanh(in[0] + in[1]) + in[2]) + in[3])};
+  };
+  const auto bytes_of = [&](const Function& which) {
+    return traffic_of([&] {
+             const Tensor y = which(inputs)[0];
+             if (y.requires_grad()) y.backward(ones_like(y));
+           })
+        .bytes_received;
+  };
+  CHECK(bytes_of(compile(function)) < bytes_of(function));
+  inputs[0].requires_grad_();
+  CHECK(bytes_of(compile(function)) <= bytes_of(function));
+}
+
+TEST_CASE("small calls of redistribute share a collective with other moves") {
+  if (world_size() == 1) return;
+  Arbitrary any(0);
+  const Layout whole = Layout::replicated(line_mesh());
+  const Function function = [&](const TensorList& in) -> TensorList {
+    const Tensor gathered = redistribute(in[0] * 3, whole);
+    const Tensor turned = redistribute(in[1], {line_mesh(), {Shard(1)}});
+    return {gathered, tanh(gathered), turned + 1, redistribute(sum(in[1], 0), whole),
+            vector_norm(in[0]) + vector_norm(in[1])};
+  };
+  const TensorList inputs = {parameter(any, {5, 4}, by_rows()), parameter(any, {6, 5}, by_rows())};
+  const Both both = traffic_both_ways(function, inputs);
+  CHECK(both.eager.collectives == 4);
+  CHECK(both.compiled.collectives == 1);
+  CHECK(check_compiling_is_invisible(function, inputs).interruptions == 0);
+}
+
 TEST_CASE("a value moves once however many ops need it") {
   if (world_size() == 1) return;
   Arbitrary any(0);
@@ -117,9 +156,8 @@ TEST_CASE("a mode that begins inside a compiled function hears of its collective
 
 TEST_CASE("a write to parts of unequal shapes interrupts all ranks alike") {
   Arbitrary any(0);
-  const Layout by_rows(line_mesh(), {Shard(0)});
   // Transposed, a part is still row-major only if it has one row.
-  const Tensor x = place(any.normal({world_size() + 1, 3}, f64), by_rows);
+  const Tensor x = place(any.normal({world_size() + 1, 3}, f64), by_rows());
   const Tensor part = transpose(to_local(x), 0, 1);
   const auto function = [&] {
     const Tensor first = sqrt(sum(x * x));

@@ -2,6 +2,7 @@
 #include <tessera/modes.h>
 
 #include "tests/compile/laws.h"
+#include "tests/support/files.h"
 
 using namespace tessera;
 using namespace tessera::test;
@@ -73,7 +74,7 @@ TEST_CASE("repeated, dead and shape-only ops do not run") {
     const Tensor ones = ones_like(cumsum(x, 0));
     return matmul(x, x) * matmul(x, x) + ones;
   });
-  CHECK(passes_of([&] { function(); }) == 2);
+  CHECK(passes_of([&] { function(); }) == 1);
   CHECK(function.stats().removed == 3);
   CHECK_SAME(grad({sum(function())}, {x})[0], grad({sum(pow(matmul(x, x), 2))}, {x})[0], 1e-5);
 }
@@ -140,13 +141,59 @@ TEST_CASE("a tensor whose op failed refuses to be used") {
 
 TEST_CASE("explain names groups and obstacles, and strict mode refuses them") {
   const Tensor x = ones({2, 2});
-  const auto body = [&] { return relu(matmul(x, x) + 1); };
+  const auto body = [&] { return relu(softmax(x, 0) + 1); };
   const auto function = compile(body);
   function();
   CHECK_THAT(function.explain(), Mentions("group fused(add, relu)") && Mentions("f32[*,*]") &&
                                      Mentions("it has a kernel of its own"));
-  CHECK_THROWS_WITH(compile(body, {.strict = true})(), Mentions("`matmul` was left out"));
+  CHECK_THROWS_WITH(compile(body, {.strict = true})(), Mentions("`softmax` was left out"));
   CHECK_THROWS_WITH(compile([&] { x.zero_(); }, {.strict = true})(),
                     Mentions("writes to a tensor"));
   CHECK(passes_of([&] { compile(body, {.fuse = false})(); }) == 3);
+}
+
+TEST_CASE("a strict function is strict inside another, and only about its own ops") {
+  const Tensor x = ones({2, 2});
+  const auto inside = [&](const std::function<Tensor(const Tensor&)>& inner) {
+    const auto outer = compile([&] {
+      const Tensor result = compile(inner, {.strict = true})(softmax(x, 0));
+      return sum(cumsum(result, 0)).item<float>();
+    });
+    return outer();
+  };
+  CHECK(inside([](const Tensor& y) { return y * 4 + 1; }) == 18);
+  CHECK_THROWS_WITH(inside([](const Tensor& y) { return cumsum(y, 1); }),
+                    Mentions("`cumsum` was left out"));
+  CHECK_THROWS_WITH(inside([](const Tensor& y) { return y * sum(y).item<float>(); }),
+                    Mentions("a value was needed"));
+}
+
+TEST_CASE("a compiled function sees the modes that it would see eagerly") {
+  Mode below;
+  compile([&] {
+    CHECK(mode_stack().empty());
+    CHECK(current_mode() == nullptr);
+  })();
+  const ModeScope scope(below, Infrastructure::ops);
+  compile([&] {
+    CHECK(mode_stack() == std::vector{&below});
+    const PopMode popped;
+    CHECK(&popped.mode() == &below);
+    CHECK(mode_stack().empty());
+    CHECK((ones({1}) + 1).item<float>() == 2);
+  })();
+}
+
+TEST_CASE("the profiler names groups after their ops") {
+  const Scratch scratch;
+  const Tensor x = ones({2, 2});
+  Profiler profiler;
+  {
+    const ModeScope scope(profiler, Infrastructure::profile);
+    compile([&] { return relu(matmul(x * 3 + 1, x)); })();
+  }
+  profiler.write(scratch.path("trace.json"));
+  if (rank() != 0) return;
+  CHECK_THAT(scratch.read("trace.json"), Mentions(R"j("name":"fused(mul, add)")j") &&
+                                             Mentions(R"j("name":"fused(matmul, relu)")j"));
 }
