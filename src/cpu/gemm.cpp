@@ -143,7 +143,8 @@ void multiply_block(Product p, const GemmTiles& tiles) {
 
 bool suits_dots(const Product& p) { return p.m <= kFewRows && p.k >= 32 && p.b.row_stride == 1; }
 
-// At most one block of rows and `kWideColumns`, where some matrix holds 16-bit floats.
+// A few rows, or at most one block of them and `kWideColumns`, where some matrix holds 16-bit
+// floats.
 void multiply_narrow_block(Product p, const GemmTiles& tiles) {
   const Matrix out = p.c;
   std::optional<Buffer> sums;
@@ -178,16 +179,19 @@ Product transposed(const Product& p) {
           p.beta};
 }
 
+bool has_halves(const Product& p) { return size_of(p.b.dtype) == 2 || size_of(p.c.dtype) == 2; }
+
 void multiply_by_dots(const Product& p, const GemmTiles& tiles) {
   parallel_for(p.n, grain_for(p.k), [&](std::int64_t begin, std::int64_t end) {
-    tiles.multiply_by_dots(part_of(p, 0, p.m, begin, end - begin));
+    const Product part = part_of(p, 0, p.m, begin, end - begin);
+    has_halves(p) ? multiply_narrow_block(part, tiles) : tiles.multiply_by_dots(part);
   });
 }
 
 // Threads share out the strips of all blocks. However those fall, the sum for an element runs over
 // the same slabs in the same order.
 void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilogue* epilogue) {
-  const bool is_narrow = size_of(p.b.dtype) == 2 || size_of(p.c.dtype) == 2;
+  const bool is_narrow = has_halves(p);
   const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
@@ -212,6 +216,7 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilo
 void multiply(const Product& p, kernels::Epilogue* epilogue) {
   const DType dtype = accumulator_of(p.c.dtype);
   const GemmTiles& tiles = gemm_tiles(dtype);
+  if (has_halves(p) && suits_dots(p)) return multiply_by_dots(p, tiles);
   if (is_all_of(p, dtype)) {
     if (suits_dots(p) && p.a.column_stride == 1) return multiply_by_dots(p, tiles);
     if (p.b.row_stride == 1 && suits_dots(transposed(p)))
