@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <sstream>
 
 #include "../common/command_line.h"
@@ -50,6 +51,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
             "Gets the scores at each token of the prompt, as .npy");
   if (!line.parse(argc, argv)) return std::nullopt;
   ts::require(options.model.has_value(), "name the model's folder; see generate --help");
+  ts::require(std::filesystem::is_directory(*options.model),
+              "a model is a folder with its config.json and weights, but '{}' is none",
+              *options.model);
   ts::require(!options.ids || !line.has("--prompt"), "--ids is the prompt: drop --prompt");
   options.mesh = line.mesh();
   return options;

@@ -25,7 +25,7 @@ Saver::Saver(const Options& options, const ts::models::LanguageModel& model,
   state_.add("model", model.parameters().named()).add("optimizer", optimizer.state());
   state_.add("config", &config_).add("data.fingerprint", &data_);
   data.add_to(state_);
-  checkpoints_.emplace(*options.checkpoint);
+  checkpoints_.emplace(*options.checkpoint, ts::CheckpointsOptions(), ts::CallSite::here());
 }
 
 std::int64_t Saver::resume() {

@@ -101,8 +101,8 @@ Config config_of(const Json& file) {
   const bool is_gpt2 = file.at("model_type").text() == "gpt2";
   Config config = is_gpt2 ? Config() : kLlamaDefaults;
   for (const Size& size : kSizes) {
-    if (is_gpt2) read_into(config.*size.member, find_setting(file, size.gpt2));
-    read_into(config.*size.member, find_setting(file, size.llama));
+    if (is_gpt2) read_into(config.*size.member, file.find(size.gpt2));
+    read_into(config.*size.member, file.find(size.llama));
   }
   config.tied_head = flag_or(file, "tie_word_embeddings", config.tied_head);
   is_gpt2 ? read_gpt2(file, config) : read_llama(file, config);

@@ -242,7 +242,7 @@ TEST_CASE("a dry run needs no memory for a model that would not fit") {
   CHECK_THAT(
       output_of("tessera dry-run --ranks 512 -- train_gpt --mesh dp=128,tp=4 --steps 1 --sample 0 "
                 "--layers 48 --width 8192 --heads 64 --context 1024 --batch 512"),
-      Mentions("GiB of tensors at the peak") && Mentions("gpt2.cpp:") &&
+      Mentions("GiB of tensors at the peak") && Mentions("layers.cpp:") &&
           Mentions("did not ask for"));
 }
 

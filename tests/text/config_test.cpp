@@ -57,6 +57,7 @@ TEST_CASE("a setting that would change the arithmetic is refused by name") {
       {gpt2(R"("activation_function": "gelu")"), "'activation_function'"},
       {gpt2(R"("scale_attn_by_inverse_layer_idx": true)"), "'scale_attn_by_inverse_layer_idx'"},
       {gpt2(R"("n_head": 0)"), "'n_head' should be at least 1"},
+      {gpt2(R"("n_layer": null)"), "'n_layer' should be a whole number"},
       {gpt2(R"("n_embd": "768")"), "'n_embd' should be a whole number"},
       {llama(R"("hidden_act": "relu")"), "'hidden_act'"},
       {llama(R"("rms_norm_eps": -1)"), "'rms_norm_eps'"},
