@@ -111,6 +111,9 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
   takes_whole_tiles_ = strip_order_count_ == 1 && !first.streams &&
                        std::all_of(first.args.begin(), first.args.end(),
                                    [](const Values* values) { return values->pace != 0; });
+  may_repeat_ = std::all_of(destinations.begin(), destinations.end(), [](const Destination& to) {
+    return !to.is_direct || (!to.is_read && !to.is_streamed);
+  });
   if (uses_registers_ && walk.count() >= kLeastPrefetched) find_streams(walk, largest);
 }
 
@@ -260,17 +263,19 @@ inline std::int64_t Interpreter::run_strips(std::int64_t count) const {
                                                  : kLoopElements;
   const std::int64_t covered = count & -length;
   if (covered == 0) return 0;
-  if (takes_whole_tiles_) {
-    strip_orders_[0].run_loop(0, covered);
-  } else if (uses_registers_) {
+  if (uses_registers_ && !takes_whole_tiles_) {
     for (Stream& stream : std::span(streams_, stream_count_)) stream.enter_tile(count);
-    strips_.run(strip_orders_, count, {streams_, stream_count_});
-  } else {
-    for (std::int64_t start = 0; start < covered; start += length) {
-      for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, length);
-    }
+    strips_.run(strip_orders_, may_repeat_ ? count : covered, {streams_, stream_count_});
+    return may_repeat_ ? count : covered;
   }
-  return covered;
+  const auto run_loops = [&](std::int64_t start, std::int64_t elements) {
+    for (int i = 0; i < strip_order_count_; ++i) strip_orders_[i].run_loop(start, elements);
+  };
+  const std::int64_t step = takes_whole_tiles_ ? covered : length;
+  for (std::int64_t start = 0; start < covered; start += step) run_loops(start, step);
+  if (!may_repeat_ || covered == count) return covered;
+  run_loops(count - padded(count - covered), padded(count - covered));
+  return count;
 }
 
 // Less than a strip. Its padding must not reach a destination.

@@ -29,6 +29,7 @@ struct Destination {
   // they start on cache lines. Otherwise a tile is written when all its instructions have run.
   bool is_direct;
   bool is_streamed;
+  bool is_read;  // By the program itself.
 };
 
 // Runs a program on one tile after another, on one thread. For each tile it finds or gathers the
@@ -94,6 +95,8 @@ class Interpreter {
   std::span<const Destination> destinations_;
   const Strips& strips_;
   bool uses_registers_;
+  // Whether elements may be computed twice, so that a last strip can end with its tile.
+  bool may_repeat_;
   bool takes_whole_tiles_;
   // In elements: of a tile's room, of a strip's room, and of a strip that is filled with one value.
   std::int64_t capacity_;

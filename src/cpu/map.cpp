@@ -34,7 +34,7 @@ Destination plan_output(const Binding& binding, const TileCursor& tile, Extent l
   return {
       first,
       first.is_dense(largest) && !is_read_later && (!is_streamed || tile.is_aligned(result, first)),
-      is_streamed};
+      is_streamed, is_read};
 }
 
 bool stays_in_place(const Binding& binding, const Iteration& walk,

@@ -44,6 +44,16 @@ void loop(void* out, const void* a, const void* b, const void* /*c*/, std::int64
   }
 }
 
+template <Prim kPrim>
+void sign_loop(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
+  constexpr std::uint16_t kSign = 0x8000;
+#pragma omp simd
+  for (std::int64_t i = 0; i < padded(count); ++i) {
+    const std::uint16_t bits = static_cast<const std::uint16_t*>(a)[i];
+    static_cast<std::uint16_t*>(out)[i] = kPrim == Prim::neg ? bits ^ kSign : bits & ~kSign;
+  }
+}
+
 template <class T, Prim... kPrims>
 Loop loop_among(Prim prim) {
   Loop found = nullptr;
@@ -59,6 +69,11 @@ Loop loop_for(Prim prim) {
 
 Loop narrow_loop(Prim prim, DType dtype) {
   switch (dtype) {
+    case f16:
+    case bf16:
+      return prim == Prim::neg   ? sign_loop<Prim::neg>
+             : prim == Prim::abs ? sign_loop<Prim::abs>
+                                 : nullptr;
     case i32:
       return loop_for<std::int32_t>(prim);
     case i16:

@@ -74,7 +74,8 @@ HWY_INLINE void prefetch_strip(const Stream& stream, std::int64_t start, bool is
 
 void run(const Order* first, std::int64_t count, std::span<const Stream> streams) {
   const Floats zero = splat(0.0F);
-  for (std::int64_t start = 0; start + kLength <= count; start += kLength) {
+  for (std::int64_t next = 0; next < count; next += kLength) {
+    const std::int64_t start = std::min(next, count - kLength);
     const std::int64_t ahead = start + std::min(kElementsAhead, count);
     for (const Stream& stream : streams) prefetch_strip(stream, ahead, ahead >= count);
     for (const Order* order = first; order != nullptr;) {

@@ -99,7 +99,8 @@ struct Strips {
   Link loop_link;
   // Belongs to an order that stands after the last.
   Link end_link;
-  // Follows the links for each whole strip of a tile of `count` elements.
+  // Follows the links for the strips that cover `count` elements, of which there is at least one.
+  // The last may overlap the one before it.
   void (*run)(const Order* first, std::int64_t count, std::span<const Stream> streams);
 };
 

@@ -157,23 +157,27 @@ class Lowering {
         1);
   }
 
-  // An integer that goes from operands of one dtype straight to a result of it needs no wider
-  // lanes. Returns -1 for any other node.
+  // What goes from operands of one dtype straight to a result of it may need no wider lanes.
+  // Returns -1 for any other node.
   int add_narrow(int id) {
     const Node& node = nodes_[id];
     const Facts& facts = facts_[id];
-    if (node.type != i64 || facts.uses > 0 || facts.results.size() != 1) return -1;
+    if (facts.uses > 0 || facts.results.size() != 1) return -1;
     const DType dtype = lowered_.results[facts.results[0]].dtype;
-    const Step step = dtype == boolean ? Step() : narrow_step_for(node.prim, dtype);
-    const bool shifts = node.prim == Prim::shift_left || node.prim == Prim::shift_right;
+    if (dtype == node.type || expr::compute_type(dtype) != node.type) return -1;
+    const Step step = narrow_step_for(node.prim, dtype);
+    const int arity = node.args[1] < 0 ? 1 : 2;
+    const bool wraps =
+        node.type == i64 && node.prim != Prim::shift_left && node.prim != Prim::shift_right;
     const auto suits = [&](int arg) {
       const int given = emit(arg);
-      return list_[given].dtype == dtype || (!shifts && !facts_[arg].varies);
+      return list_[given].dtype == dtype || (wraps && !facts_[arg].varies);
     };
-    if (step.loop == nullptr || !suits(node.args[0]) || !suits(node.args[1])) return -1;
+    if (step.loop == nullptr || !suits(node.args[0]) || !suits(node.args[arity - 1])) return -1;
     const int a = converted(emit(node.args[0]), dtype, false);
-    const int b = converted(emit(node.args[1]), dtype, false);
-    return add_step({.dtype = dtype, .arity = 2, .args = {a, b, a}, .step = step}, facts.varies, 1);
+    const int b = converted(emit(node.args[arity - 1]), dtype, false);
+    return add_step({.dtype = dtype, .arity = arity, .args = {a, b, a}, .step = step}, facts.varies,
+                    1);
   }
 
   int add_source(const Node& node) {
