@@ -1,6 +1,7 @@
 #include "collectives/staged_channel.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/faults.h"
@@ -27,27 +28,26 @@ void OpenChecks::start(const std::vector<int>& receivers, const std::vector<int>
          (checks_.size() >= kMostOpenChecks || checks_.front().flight->is_done())) {
     finish_oldest();
   }
-  Check check = {std::vector<Fault>(1 + senders.size()), nullptr};
-  check.faults[0] = peek_fault();
-  const auto messages = [&](const std::vector<int>& peers, Fault* faults, int step) {
-    std::vector<Message> list;
-    for (const int peer : peers) {
-      list.push_back({peer, reinterpret_cast<std::byte*>(faults), sizeof(Fault)});
-      faults += step;
-    }
-    return list;
-  };
-  check.flight = mpi_.post(messages(receivers, check.faults.data(), 0),
-                           messages(senders, check.faults.data() + 1, 1));
+  // It goes both ways, so that a rank that only sends also learns whether its peer agrees.
+  std::vector<int> peers;
+  std::set_union(receivers.begin(), receivers.end(), senders.begin(), senders.end(),
+                 std::back_inserter(peers));
+  Check check = {std::vector<Fault>(peers.size()), std::vector<Fault>(peers.size()), nullptr};
+  const Fault own = peek_fault();
+  std::vector<Message> sends, receives;
+  for (std::size_t i = 0; i < peers.size(); ++i) {
+    if (std::binary_search(receivers.begin(), receivers.end(), peers[i])) check.told[i] = own;
+    sends.push_back({peers[i], reinterpret_cast<std::byte*>(&check.told[i]), sizeof(Fault)});
+    receives.push_back({peers[i], reinterpret_cast<std::byte*>(&check.heard[i]), sizeof(Fault)});
+  }
+  check.flight = mpi_.post(sends, receives);
   checks_.push_back(std::move(check));
 }
 
 void OpenChecks::finish_oldest() {
   const Check& check = checks_.front();
   check.flight->finish();
-  for (std::size_t sender = 1; sender < check.faults.size(); ++sender) {
-    adopt_fault(check.faults[sender]);
-  }
+  for (const Fault& fault : check.heard) adopt_fault(fault);
   checks_.pop_front();
 }
 
@@ -140,6 +140,9 @@ void StagedChannel::start() {
 }
 
 std::span<const Array> StagedChannel::finish() {
+  // Kernels queue up behind the transfer from here on. If no peer had started its side, they would
+  // fill the queue, and the host would block in a launch, where no time-out reaches it.
+  if (flight_ && device_ != Device::cpu) checks_.finish();
   if (flight_) flight_->finish();
   flight_.reset();
   if (!in_.bundles.empty()) kernels::adopt_faults({in_.bundles});

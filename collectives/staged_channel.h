@@ -10,12 +10,13 @@
 
 namespace tessera::comm {
 
-// The checks of rounds on a GPU. Their hosts swap hashes and faults without waiting for them.
+// The checks of rounds on a GPU. Their hosts swap hashes and faults while the transfers start, and
+// never wait for a device.
 class OpenChecks {
  public:
   explicit OpenChecks(MpiTransport& mpi) : mpi_(mpi) {}
 
-  // Starts one with the peers of a round's messages.
+  // Starts one with the peers of a round's messages, each list in rising order.
   void start(const std::vector<int>& receivers, const std::vector<int>& senders);
   // Waits for all of them.
   void finish();
@@ -23,7 +24,9 @@ class OpenChecks {
 
  private:
   struct Check {
-    std::vector<Fault> faults;  // This rank's, and then those of the senders.
+    // For each peer.
+    std::vector<Fault> told;
+    std::vector<Fault> heard;
     std::unique_ptr<MpiFlight> flight;
   };
 
