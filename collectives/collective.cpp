@@ -56,7 +56,8 @@ void fill_in(Entry& entry, const Terms& terms) {
   }
   entry.lineage = terms.lineage;
   entry.caller = current_caller();
-  entry.remark.clear();
+  // Not `clear`, after which every entry would in time keep room for the longest.
+  if (!entry.remark.empty()) std::string().swap(entry.remark);
   if (Remark::current() != nullptr) entry.remark = *Remark::current();
 }
 
