@@ -125,6 +125,16 @@ TEST_CASE("a sound job prints its own lines and nothing else, however late a ran
   CHECK(late.status == 0);
 }
 
+TEST_CASE("ranks that cannot read each other's tensors in place still exchange them") {
+  for (const std::string job : {"no_huge_pages", "no_large_files"}) {
+    const Outcome outcome = launch(2, job, "SPDLOG_LEVEL=info");
+    INFO(outcome.text);
+    CHECK(outcome.status == 0);
+    CHECK(outcome.count("; shared memory o") == 2);
+    CHECK(outcome.count("in place") == 0);
+  }
+}
+
 TEST_CASE("debug logs name the rank, the call and its line") {
   const Outcome outcome = launch(2, "fine", "SPDLOG_LEVEL=debug");
   CHECK(outcome.count("[rank 1] item at jobs.cpp:") == 1);

@@ -1,5 +1,6 @@
 // The jobs that the tests launch: `test_failures --job NAME`.
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 #include <tessera/mpi.h>
@@ -68,8 +69,17 @@ void outgrow_host() {
   neg(expand(one, {static_cast<std::int64_t>((host.totalram + host.totalswap) / 4)}));
 }
 
+// In several rounds and both phases.
+void sum_large_parts() {
+  const Tensor ramp = arange(1000003).to(Device::cpu);
+  const Tensor total = all_reduce(ramp * (rank() + 1), line(), "x");
+  require(all(total == ramp * 3).item<bool>(), "the sum is wrong");
+}
+
 const std::map<std::string, void (*)()> kJobs = {
     {"fine", [] { println("sum {}", sum(shards(6)).item<int>()); }},
+    {"no_huge_pages", sum_large_parts},
+    {"no_large_files", sum_large_parts},
     {"one_throws", [] { on_rank_1([] { fail("the disk is full"); }); }},
     {"all_throw",
      [] {
@@ -231,5 +241,8 @@ int main(int argc, char** argv) {
   std::printf("process %d\n", getpid());
   std::fflush(stdout);
   if (name.starts_with("guest")) return host_a_guest(name);
+  if (name == "no_huge_pages") prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+  const rlimit file_bytes = {24 << 20, 24 << 20};
+  if (name == "no_large_files") setrlimit(RLIMIT_FSIZE, &file_bytes);
   return run(argc, argv, kJobs.at(name));
 }
