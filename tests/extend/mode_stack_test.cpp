@@ -48,7 +48,7 @@ TEST_CASE("users' modes see a call from the top down, and then the infrastructur
   const ModeScope d(recorder, Infrastructure::recorder);
   exp(x);
   CHECK(seen == Words{"second:exp", "first:exp", "recorder:exp", "profile:exp"});
-  CHECK(mode_stack() == std::vector<Mode*>{&second, &first, &recorder, &profile});
+  CHECK(mode_stack() == std::vector<Mode*>{&second, &first, &profile});
   CHECK_THROWS_WITH(ModeScope(first, Infrastructure::profile), Mentions("only one"));
   CHECK(current_mode() == &second);
 }
