@@ -70,6 +70,7 @@ class PassAsEpilogue final : public kernels::Epilogue {
   PassAsEpilogue(const LedPass& led, const LocalCall& call, const Array& made,
                  std::span<const Scalar> scalars)
       : pass_(*led.pass),
+        made_(made.data()),
         scalars_(scalars),
         window_{call.output_spec().shape, call.output_box().start} {
     for (const Pass::Window& load : pass_.loads) {
@@ -88,6 +89,10 @@ class PassAsEpilogue final : public kernels::Epilogue {
       seen.push_back(*std::move(view));
     }
     is_claimed_ = true;
+    const auto other = std::find_if(seen.begin(), seen.end(), [&](const Array& array) {
+      return array.data() != made_ && array.is_contiguous();
+    });
+    if (other != seen.end()) wanted = *other;
     return [this, seen = std::move(seen)](const Box& block) {
       Arrays cropped;
       for (const Array& array : seen) cropped.push_back(array.crop(block));
@@ -112,6 +117,7 @@ class PassAsEpilogue final : public kernels::Epilogue {
   }
 
   const Pass& pass_;
+  const std::byte* made_;
   std::span<const Scalar> scalars_;
   kernels::Window window_;
   Arrays arrays_;

@@ -90,8 +90,9 @@ void convert_short_rows(const Matrix& to, const Matrix& from, std::int64_t rows,
   }
 }
 
-// At most one block of rows, where `c` has the dtype of the sums.
-void multiply_block(Product p, const GemmTiles& tiles) {
+// At most one block of rows, where `c` has the dtype of the sums. If `wanted` has data, the same
+// block of it is fetched during the last slab, a share of its rows with each panel.
+void multiply_block(Product p, const GemmTiles& tiles, const Matrix& wanted = {}) {
   const DType dtype = p.c.dtype;
   const std::int64_t size = size_of(dtype);
   const std::int64_t width = tiles.panel_width;
@@ -135,8 +136,15 @@ void multiply_block(Product p, const GemmTiles& tiles) {
         panel.b = {scratch->data() + a_bytes, dtype, width};
         tiles.pack(panel.b, slab.b.from(0, column), slab.k, panel.n);
       }
-      tiles.multiply_panel(panel, column + width < p.n ? panel_at(start, column + width)
-                                                       : panel_at(start + depth, 0));
+      Lookahead next =
+          column + width < p.n ? panel_at(start, column + width) : panel_at(start + depth, 0);
+      Lookahead share;
+      if (wanted.data && start + depth >= p.k) {
+        const std::int64_t first = p.m * column / p.n;
+        share = lookahead(wanted.from(first, 0), p.m * (column + panel.n) / p.n - first, p.n);
+        next.then = &share;
+      }
+      tiles.multiply_panel(panel, next);
     }
   }
 }
@@ -196,13 +204,18 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilo
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
   const kernels::OnBlock on_block = epilogue != nullptr ? epilogue->claim({p.m, p.n}) : nullptr;
+  const Matrix wanted = on_block ? matrix_of(epilogue->wanted) : Matrix{};
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     while (begin < end) {
       const std::int64_t first = begin % strips;
       const std::int64_t count = is_narrow ? 1 : std::min(strips - first, end - begin);
       const std::int64_t row = begin / strips * rows;
       const Product block = part_of(p, row, rows, first * width, count * width);
-      is_narrow ? multiply_narrow_block(block, tiles) : multiply_block(block, tiles);
+      if (is_narrow) {
+        multiply_narrow_block(block, tiles);
+      } else {
+        multiply_block(block, tiles, wanted.data ? wanted.from(row, first * width) : Matrix{});
+      }
       if (on_block) on_block({{row, first * width}, {block.m, block.n}});
       begin += count;
     }

@@ -91,6 +91,7 @@ HWY_NOINLINE void multiply_tile(const Product& p, std::int64_t first, Lookahead&
 template <class T, int kVectors, bool kIsWhole>
 void multiply_tiles(const Product& p, Lookahead& next) {
   for (std::int64_t first = 0; first < p.m; first += kTileRows) {
+    if (next.runs == 0 && next.then != nullptr) next = *next.then;
     const std::int64_t rows = p.m - first;
     if (rows > 4) {
       multiply_tile<T, kTileRows, kVectors, kIsWhole>(p, first, next);

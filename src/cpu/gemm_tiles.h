@@ -15,6 +15,8 @@ struct Lookahead {
   std::int64_t run_bytes = 0;
   std::int64_t stride_bytes = 0;
   std::int64_t offset = 0;
+  // What to ask for once these have come.
+  const Lookahead* then = nullptr;
 
   // Asks for the next few lines.
   void fetch() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/layout.h>
+#include <tessera/extend/array.h>
 
 #include <functional>
 
@@ -16,6 +16,10 @@ class Epilogue {
   // Takes the work on, for the whole row-major result seen as `shape`. Empty if it cannot be done
   // in blocks of that shape.
   virtual OnBlock claim(const Shape& shape) = 0;
+
+  // After that: an array of that shape which the work will need, and which is best fetched while
+  // the kernel computes. There may be none.
+  Array wanted;
 
  protected:
   ~Epilogue() = default;
