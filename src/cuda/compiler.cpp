@@ -1,5 +1,6 @@
 #include "src/cuda/compiler.h"
 
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 #include <tessera/error.h>
 
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "src/cuda/library.h"
+#include "src/layout/hash.h"
 
 #define NVRTC(function) TESSERA_IMPORT(nvrtc, function)
 
@@ -39,9 +41,17 @@ std::string log_of(nvrtcProgram program) {
   return log.data();
 }
 
-}  // namespace
+// What decides a kernel's code, besides its source and the options.
+std::string describe_toolchain() {
+  int major = 0, minor = 0;
+  check(NVRTC(nvrtcVersion)(&major, &minor));
+  std::uint64_t headers = hash_bytes(kIntegers.text);
+  for (const SourceFile& file : device_files())
+    headers = mix(mix(headers, hash_bytes(file.path)), hash_bytes(file.text));
+  return fmt::format("NVRTC {}.{}, headers {:x}", major, minor, headers);
+}
 
-std::vector<char> compile(const std::string& source, int architecture) {
+std::vector<char> run_nvrtc(const std::string& source, std::span<const char* const> options) {
   std::vector<const char*> paths = {kIntegers.path}, texts = {kIntegers.text};
   for (const SourceFile& file : device_files()) {
     paths.push_back(file.path);
@@ -53,20 +63,28 @@ std::vector<char> compile(const std::string& source, int architecture) {
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
       &program, NVRTC(nvrtcDestroyProgram));
 
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
-  // Multiplies and adds stay apart, as on the CPU, so that all the kernels made from one expression
-  // give the same bits. They are bound by memory, and lose little.
-  const char* options[] = {target.c_str(), "--std=c++20", "--fmad=false",
-                           "--device-as-default-execution-space"};
-  if (NVRTC(nvrtcCompileProgram)(program, std::size(options), options) != NVRTC_SUCCESS) {
-    fail("NVRTC cannot compile this kernel for sm_{}:\n{}\n{}", architecture, source,
-         log_of(program));
+  if (NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS) {
+    fail("NVRTC cannot compile this kernel with {}:\n{}\n{}", options[0], source, log_of(program));
   }
   std::size_t size = 0;
   check(NVRTC(nvrtcGetCUBINSize)(program, &size));
   std::vector<char> code(size);
   check(NVRTC(nvrtcGetCUBIN)(program, code.data()));
   return code;
+}
+
+}  // namespace
+
+std::vector<char> compile(const std::string& source, int architecture, const DiskCache& cache) {
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // Multiplies and adds stay apart, as on the CPU, so that all the kernels made from one expression
+  // give the same bits. They are bound by memory, and lose little.
+  const std::vector<const char*> options = {target.c_str(), "--std=c++20", "--fmad=false",
+                                            "--device-as-default-execution-space"};
+  static const std::string toolchain = describe_toolchain();
+  return cache.find_or_make(fmt::format("{}\n{}\n{}", toolchain, fmt::join(options, " "), source),
+                            [&] { return run_nvrtc(source, options); });
 }
 
 }  // namespace tessera::cuda

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "src/cuda/disk_cache.h"
+
 namespace tessera::cuda {
 
 struct SourceFile {
@@ -15,6 +17,6 @@ struct SourceFile {
 std::span<const SourceFile> device_files();
 
 // Machine code for GPUs of one architecture, such as 90. Needs NVRTC but no GPU.
-std::vector<char> compile(const std::string& source, int architecture);
+std::vector<char> compile(const std::string& source, int architecture, const DiskCache& cache = {});
 
 }  // namespace tessera::cuda

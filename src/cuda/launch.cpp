@@ -85,7 +85,8 @@ class KernelCache {
   };
 
   static Loaded load(const std::string& source, std::string_view function) {
-    Loaded loaded{.code = compile(source, architecture())};
+    static const auto& on_disk = *new DiskCache(DiskCache::from_environment());
+    Loaded loaded{.code = compile(source, architecture(), on_disk)};
     check(cudaLibraryLoadData(&loaded.library, loaded.code.data(), nullptr, nullptr, 0, nullptr,
                               nullptr, 0),
           "loading a kernel");

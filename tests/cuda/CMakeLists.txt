@@ -3,7 +3,7 @@ if(NOT TESSERA_HAS_CUDA)
 endif()
 
 # What needs the toolkit but no GPU.
-add_executable(test_cuda_build build_test.cpp)
+add_executable(test_cuda_build build_test.cpp disk_cache_test.cpp ../support/files.cpp)
 target_link_libraries(test_cuda_build PRIVATE tessera_local_main tessera)
 add_test(NAME test_cuda_build COMMAND test_cuda_build)
 

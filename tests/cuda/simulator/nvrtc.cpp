@@ -36,6 +36,9 @@ Function real(Function /*own*/, const char* name) {
 }
 #define REAL(function) real(&function, #function)
 
+// A path is no code to keep in the user's cache.
+[[maybe_unused]] const int is_cache_off = setenv("TESSERA_KERNEL_CACHE", "off", 1);
+
 bool compiles_for_gpu(_nvrtcProgram& own, std::vector<const char*> options) {
   options.insert(options.end(), {"--ptxas-options=--warn-on-spills", "--no-cache"});
   nvrtcProgram program = nullptr;
@@ -144,6 +147,10 @@ bool build(_nvrtcProgram& program, const std::vector<const char*>& options) {
 }  // namespace simulator
 
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "a simulated error"; }
+
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  return simulator::real(&nvrtcVersion, "nvrtcVersion")(major, minor);
+}
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/,
                                int count, const char* const* texts, const char* const* paths) {
