@@ -1,11 +1,14 @@
 // How checkpoints come and go in their folder.
 #include <tessera/io/checkpoint.h>
+#include <tessera/io/npy.h>
+#include <tessera/stream.h>
 #include <unistd.h>
 
 #include "src/io/paths.h"
+#include "src/layout/process.h"
 #include "tests/files/limits.h"
+#include "tests/support/layouts.h"
 #include "tests/support/shared_folder.h"
-#include "tests/support/tensors.h"
 
 namespace tessera::test {
 namespace {
@@ -82,6 +85,39 @@ TEST_CASE("a kernel's bad data is not saved") {
   const Tensor rows = embedding(tensor({7}), ones({4, 2}, {line_mesh(), {Shard(0)}}));
   CHECK_THROWS_WITH(checkpoints.save(1, State().add("rows", rows)), Mentions("out of range"));
   CHECK(names_in(folder).empty());
+}
+
+TEST_CASE("a dry run writes nothing, and counts the memory of a save") {
+  const Scratch scratch;
+  this_process.dry_run = true;
+  CHECK_NOTHROW([&] {
+    const Tensor x = ones({world_size(), 1 << 28}, {line_mesh(), {Shard(0)}});
+    Checkpoints checkpoints(scratch.path("run"));
+    CHECK_FALSE(checkpoints.resume(State().add("x", x)));
+    CHECK(extra_memory_of([&] { checkpoints.save(1, State().add("x", x)); }) >= 1 << 30);
+    save_npy(scratch.path("x"), x);
+  }());
+  this_process.dry_run = false;
+  CHECK(io::names_in(scratch.path("")).empty());
+}
+
+TEST_CASE("saving and loading keep their place among a stream's work") {
+  const SharedFolder folder;
+  const Stream stream;
+  const StreamScope scope(stream);
+  const Layout rows(line_mesh(), {Shard(0)});
+  const Tensor x = zeros({600, 600}, rows);
+  const auto count_up = [&] {
+    for (int i = 0; i < 20; ++i) x.copy_(x + 1);
+  };
+  Checkpoints checkpoints(folder.path());
+  count_up();
+  checkpoints.save(1, State().add("x", x));
+  count_up();
+  checkpoints.resume(State().add("x", x));
+  count_up();
+  save_npy(folder.path("x"), transpose(x, 0, 1));
+  CHECK(all(eq(load_npy(folder.path("x"), rows, {f64}), 40)).item<bool>());
 }
 
 TEST_CASE("a folder has one writer at a time") {
