@@ -242,6 +242,10 @@ void multiply(const Product& p, kernels::Epilogue* epilogue) {
   } else if (p.n == 1 && p.m > kFewRows && p.c.row_stride == 1 && suits_dots(transposed(p))) {
     return multiply_by_blocks(transposed(p), tiles, nullptr);
   }
+  // Dense columns times a vector fill the lanes only as a row.
+  if (p.n == 1 && p.m > kShortRow && p.a.row_stride == 1 && p.c.row_stride == 1) {
+    return multiply_by_blocks(transposed(p), tiles, nullptr);
+  }
   multiply_by_blocks(p, tiles, epilogue);
 }
 

@@ -124,6 +124,8 @@ void Interpreter::find_streams(const Iteration& walk, Extent largest) {
     if (program_.sources[i].is_load && inputs_[i].first.is_dense(largest) && !is_repeated)
       streams_[stream_count_++] = {inputs_[i].place};
   }
+  // The processor follows a single one better by itself.
+  if (stream_count_ == 1) stream_count_ = 0;
 }
 
 inline void Interpreter::bind_source(const Instruction& instruction, Place& place,
