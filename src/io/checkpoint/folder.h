@@ -12,6 +12,7 @@ struct ListedCheckpoint {
   std::int64_t repeat;
   std::string path;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the implied comparison with 0 for a pointer.
   auto operator<=>(const ListedCheckpoint&) const = default;
 };
 
