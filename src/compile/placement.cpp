@@ -3,6 +3,7 @@
 #include <map>
 
 #include "src/layout/hash.h"
+#include "src/ops/formula.h"
 #include "strategies/catalog.h"
 
 namespace tessera::compiler {
@@ -183,9 +184,11 @@ class Placer {
                        .may_be_explicit = !is_pending_view});
     }
     ++outcome.copies[copy].readers;
-    // An op saves its operand as it found it, so its gradient would move that a second time.
-    const bool would_repeat = has_gradient(operation) && !given->layout.pending() &&
-                              outcome.chosen[index] != &operation.plan->chosen;
+    // An op saves its operand as it found it, so its gradient would move that a second time. A
+    // group may do so where the eager op saves nothing.
+    const bool would_repeat =
+        has_gradient(operation) && !given->layout.pending() &&
+        (is_formula(*operation.op) || outcome.chosen[index] != &operation.plan->chosen);
     outcome.copies[copy].must_be_explicit |= picks_[index] != nullptr || would_repeat;
     return copy;
   }

@@ -59,6 +59,14 @@ TEST_CASE("placement counts the backward pass too") {
   CHECK(bytes_of(compile(function)) <= bytes_of(function));
 }
 
+TEST_CASE("the gradient of a group does not move its inputs again") {
+  Arbitrary any(0);
+  const Tensor x = parameter(any, {240, 240}, by_rows());
+  const Tensor shift = place(any.normal({240, 240}), {line_mesh(), {Shard(1)}});
+  const Tensor y = compile([&] { return tanh(x + shift); })();
+  CHECK(traffic_of([&] { y.backward(ones_like(y)); }).collectives == 0);
+}
+
 TEST_CASE("small calls of redistribute share a collective with other moves") {
   if (world_size() == 1) return;
   Arbitrary any(0);
