@@ -203,7 +203,9 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilo
   const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
-  const kernels::OnBlock on_block = epilogue != nullptr ? epilogue->claim({p.m, p.n}) : nullptr;
+  // Narrow blocks have rows so short that working on them costs more than the cache saves.
+  const kernels::OnBlock on_block =
+      epilogue != nullptr && !is_narrow ? epilogue->claim({p.m, p.n}) : nullptr;
   const Matrix wanted = on_block ? matrix_of(epilogue->wanted) : Matrix{};
   const auto run = [&](std::int64_t begin, std::int64_t end) {
     while (begin < end) {
