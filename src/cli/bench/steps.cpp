@@ -114,10 +114,10 @@ Forward make_forward(const std::string& op, const Json& args, const Mesh& mesh, 
     });
   }
   if (op == "mlp_tp") {
-    return [x = tensor("input"), w1 = tensor("weight1"), b1 = tensor("bias1"),
-            w2 = tensor("weight2"), b2 = tensor("bias2")] {
+    return compile([x = tensor("input"), w1 = tensor("weight1"), b1 = tensor("bias1"),
+                    w2 = tensor("weight2"), b2 = tensor("bias2")] {
       return Tensors{linear(gelu(linear(x, w1, b1), {.approximate = "tanh"}), w2) + b2};
-    };
+    });
   }
   return registered_op(op, args, inputs);
 }
@@ -193,10 +193,12 @@ Step gpt2_step(const Json& args, const Mesh& given) {
   const auto batch = [&] {
     return randint(0, size("vocab"), {size("batch"), size("seq")}, model.batch_layout());
   };
-  return [model, tokens = batch(), targets = batch(),
+  return [model, loss = compile([model, tokens = batch(), targets = batch()] {
+                   return model.loss(tokens, targets);
+                 }),
           optimizer = nn::AdamW(model.parameters().tensors(), kAdamW)]() mutable {
     optimizer.zero_grad();
-    model.loss(tokens, targets).backward();
+    loss().backward();
     nn::clip_grad_norm_(model.parameters().tensors(), 1.0);
     optimizer.step();
   };
