@@ -34,12 +34,12 @@ void check(cusolverStatus_t status) {
 
 cusolverDnHandle_t handle() {
   cudaStream_t queue = stream();
-  thread_local const cusolverDnHandle_t created = [&] {
+  thread_local const cusolverDnHandle_t created = [] {
     cusolverDnHandle_t made = nullptr;
     check(CUSOLVER(cusolverDnCreate)(&made));
-    check(CUSOLVER(cusolverDnSetStream)(made, queue));
     return made;
   }();
+  check(CUSOLVER(cusolverDnSetStream)(created, queue));
   return created;
 }
 

@@ -99,7 +99,7 @@ class KernelCache {
     const auto oldest = std::min_element(
         kernels_.begin(), kernels_.end(),
         [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; });
-    backend(Device::cuda).synchronize();
+    synchronize_devices();
     check(cudaLibraryUnload(oldest->second.library), "unloading a kernel");
     kernels_.erase(oldest);
   }

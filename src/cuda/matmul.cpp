@@ -23,6 +23,9 @@ using std::int64_t;
 
 // What NVIDIA advises for Hopper and later.
 constexpr std::uint64_t kMostWorkspace = 32 << 20;
+// Some algorithms count a batch along a side of the grid, which ends at 65,535. A multiple of 256
+// keeps each part as aligned as the first.
+constexpr int64_t kLargestBatch = 255 * 256;
 
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -117,16 +120,20 @@ class Plan {
 
   bool is_supported() const { return found_ > 0; }
 
+  // False, with nothing done, if cuBLASLt turns down the algorithm that it proposed.
   template <class Scale>
-  void run(const Array& out, const Array& a, const Array& b, const void* bias, Scale alpha,
+  bool run(const Array& out, const Array& a, const Array& b, const void* bias, Scale alpha,
            Scale beta) {
     if (bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     const std::size_t bytes = choice_.workspaceSize;
     const Array workspace =
         bytes ? Array({static_cast<int64_t>(bytes)}, u8, Device::cuda) : Array();
-    check(CUBLAS(cublasLtMatmul)(handle(), operation_.get(), &alpha, b.data(), b_.get(), a.data(),
-                                 a_.get(), &beta, out.data(), out_.get(), out.data(), out_.get(),
-                                 &choice_.algo, workspace.data(), bytes, stream()));
+    const cublasStatus_t status =
+        CUBLAS(cublasLtMatmul)(handle(), operation_.get(), &alpha, b.data(), b_.get(), a.data(),
+                               a_.get(), &beta, out.data(), out_.get(), out.data(), out_.get(),
+                               &choice_.algo, workspace.data(), bytes, stream());
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    return status == CUBLAS_STATUS_SUCCESS;
   }
 
  private:
@@ -191,12 +198,9 @@ bool multiply(const kernels::Matmul& call, const Matrices& a, const Matrices& b,
   if (plans.size() == kMostPlans) plans.clear();
   Plan& plan = plans.try_emplace(key, out, a, b, bias).first->second;
   if (!plan.is_supported()) return false;
-  if (call.a.dtype() == f64) {
-    plan.run<double>(call.out, a.array, b.array, bias, call.alpha, beta);
-  } else {
-    plan.run<float>(call.out, a.array, b.array, bias, call.alpha, beta);
-  }
-  return true;
+  return call.a.dtype() == f64
+             ? plan.run<double>(call.out, a.array, b.array, bias, call.alpha, beta)
+             : plan.run<float>(call.out, a.array, b.array, bias, call.alpha, beta);
 }
 
 // One aligned row that is added to every row, which cuBLASLt does as it writes.
@@ -207,7 +211,7 @@ bool is_bias(const kernels::Matmul& call) {
          row.numel() == row.size(-1) && row.stride(-1) == 1 && alignment_of(row.data()) >= 16;
 }
 
-void run_matmul(const kernels::Matmul& call) {
+void multiply_batch(const kernels::Matmul& call) {
   const Matrices a(call.a), b(call.b);
   const bool adds = call.addend && call.beta != 0;
   if (adds && is_bias(call) && multiply(call, a, b, 0, call.addend.data())) return;
@@ -215,6 +219,19 @@ void run_matmul(const kernels::Matmul& call) {
   require(multiply(call, a, b, adds ? call.beta : 0, nullptr),
           "cuBLASLt has no algorithm on this GPU for a product of {}{} and {}", call.a.dtype(),
           call.a.shape(), call.b.shape());
+}
+
+void run_matmul(const kernels::Matmul& call) {
+  const int64_t batch = call.out.rank() == 3 ? call.out.size(0) : 1;
+  if (batch <= kLargestBatch) return multiply_batch(call);
+  const Array addend = call.addend ? call.addend.broadcast_to(call.out.shape()) : Array();
+  for (int64_t first = 0; first < batch; first += kLargestBatch) {
+    const auto part = [&](const Array& all) {
+      return all ? all.narrow(0, first, std::min(kLargestBatch, batch - first)) : Array();
+    };
+    multiply_batch(
+        {part(call.out), part(call.a), part(call.b), part(addend), call.alpha, call.beta});
+  }
 }
 
 const bool registered = kernels::matmul.implement(Device::cuda, run_matmul);

@@ -63,14 +63,23 @@ struct Gpu {
   Fault* fault = nullptr;
 };
 
-const Gpu& gpu() {
+const Gpu& started_gpu() {
   static const Gpu started;
-  thread_local bool is_current = false;
-  if (!is_current) [[unlikely]] {
-    check(cudaSetDevice(started.ordinal), "selecting the GPU");
-    is_current = true;
-  }
   return started;
+}
+
+// A new thread is on GPU 0, where almost any call would make a context, and other libraries move
+// a thread to the GPU that they use.
+cudaError_t select_gpu() {
+  const int own = started_gpu().ordinal;
+  int current = 0;
+  const cudaError_t status = cudaGetDevice(&current);
+  return status == cudaSuccess && current != own ? cudaSetDevice(own) : status;
+}
+
+const Gpu& gpu() {
+  check(select_gpu(), "selecting the GPU");
+  return started_gpu();
 }
 
 class GpuEvent final : public Event {
@@ -81,16 +90,20 @@ class GpuEvent final : public Event {
     check(cudaEventRecord(handle, stream), "recording an event");
   }
   // Streams may still be waiting for it.
-  ~GpuEvent() override { cudaEventDestroy(handle); }
+  ~GpuEvent() override {
+    if (select_gpu() == cudaSuccess) cudaEventDestroy(handle);
+  }
   GpuEvent(const GpuEvent&) = delete;
   GpuEvent& operator=(const GpuEvent&) = delete;
 
   bool has_passed() override {
+    gpu();
     const cudaError_t status = cudaEventQuery(handle);
     if (status != cudaErrorNotReady) check(status, "asking for an event");
     return status == cudaSuccess;
   }
   void await() override {
+    gpu();
     before_waiting.load()();
     check(cudaEventSynchronize(handle), "waiting for the GPU");
   }
@@ -102,8 +115,13 @@ class GpuQueue : public Queue {
  public:
   explicit GpuQueue(cudaStream_t stream) : handle(stream) {}
 
-  std::shared_ptr<Event> record() override { return std::make_shared<GpuEvent>(handle); }
+  std::shared_ptr<Event> record() override {
+    // Tensors in static variables may be freed after the runtime has shut down.
+    if (select_gpu() == cudaErrorCudartUnloading) return nullptr;
+    return std::make_shared<GpuEvent>(handle);
+  }
   void wait_for(const std::shared_ptr<Event>& event) override {
+    gpu();
     check(cudaStreamWaitEvent(handle, static_cast<GpuEvent&>(*event).handle, 0),
           "ordering streams");
   }
@@ -118,6 +136,7 @@ class SideQueue final : public GpuQueue {
     check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "making a stream");
   }
   ~SideQueue() override {
+    if (select_gpu() != cudaSuccess) return;
     cudaStreamSynchronize(handle);
     cudaStreamDestroy(handle);
   }
@@ -172,7 +191,7 @@ class GpuBackend final : public Backend {
     return queue;
   }
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<SideQueue>(); }
-  Fault* fault() override { return gpu().fault; }
+  Fault* fault() override { return started_gpu().fault; }
 };
 
 // Never destroyed: tensors in static variables may outlive it.

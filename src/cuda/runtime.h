@@ -12,8 +12,8 @@ namespace tessera::cuda {
 // Throws, naming `what` and CUDA's reason, unless `status` is success.
 void check(cudaError_t status, std::string_view what);
 
-// The stream of this thread's kernels and copies. The first call starts the GPU,
-// and each thread's first call makes it that thread's current one.
+// The stream of this thread's kernels and copies. The first call starts the GPU, and each makes it
+// the thread's current one.
 cudaStream_t stream();
 
 // Its address on the host, such as `0000:3B:00.0`. This does not start it.

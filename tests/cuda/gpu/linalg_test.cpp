@@ -39,6 +39,7 @@ TEST_CASE("matmul takes any strides, addends and batches", "[kernels]") {
         return Arrays{wide,
                       product(a, b, small({16})),
                       product(a, b.narrow(1, 1, 15), small({15})),
+                      product(a, b.narrow(1, 2, 14), small({14})),
                       product(a, b, small({9, 1}), 2, -0.5),
                       product(b.transpose(0, 1), a.transpose(0, 1)),
                       product(a.narrow(1, 0, 12, 2), b.narrow(0, 1, 12, 2)),
@@ -46,6 +47,16 @@ TEST_CASE("matmul takes any strides, addends and batches", "[kernels]") {
                       product(a.narrow(1, 2, 1), b.narrow(0, 2, 1)),
                       product(batch, b.broadcast_to({3, 24, 16})),
                       product(batch.transpose(0, 1), batch.permute({1, 2, 0}))};
+      },
+      0);
+}
+
+TEST_CASE("matmul takes a batch of more than 65,535", "[kernels]") {
+  check_like_cpu(
+      [](Inputs& any) {
+        const Array a = any.integers({66000, 1, 2}, -3, 4, f32),
+                    b = any.integers({66000, 2, 2}, -3, 4, f32);
+        return Arrays{product(a, b, any.integers({2}, -3, 4, f32))};
       },
       0);
 }

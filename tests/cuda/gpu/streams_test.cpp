@@ -1,5 +1,7 @@
 #include <tessera/stream.h>
 
+#include <thread>
+
 #include "tests/support/tensors.h"
 
 namespace tessera::test {
@@ -23,6 +25,28 @@ TEST_CASE("a step on several of the GPU's streams gives the bits of one", "[job]
   const std::int64_t before = memory_stats(Device::cuda).in_use;
   CHECK_SAME(gradient(true), want);
   CHECK(memory_stats(Device::cuda).in_use == before);
+}
+
+TEST_CASE("a factorization runs on the current stream", "[job]") {
+  const Tensor x = randn({6, 4}).to(Device::cuda);
+  const Tensor want = svdvals(x);
+  const Stream stream(Device::cuda);
+  const StreamScope scope(stream);
+  CHECK_SAME(svdvals(x), want);
+}
+
+TEST_CASE("a new thread finds its rank's GPU", "[job]") {
+  const Stream stream(Device::cuda);
+  Tensor x = ones({4}).to(Device::cuda), y;
+  {
+    const StreamScope scope(stream);
+    x = x + 1;
+  }
+  // This leaves the event of the write, which is then the first thing that the thread asks about.
+  const Tensor want = x + 1;
+  std::thread([&] { y = x + 1; }).join();
+  std::thread([&] { x = {}; }).join();
+  CHECK_SAME(y, want);
 }
 
 }  // namespace tessera::test

@@ -183,14 +183,17 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
   return assign(as<Alignments>(preference).bytes[matrix], value, size);
 }
 
-// The real one lacks algorithms for some products with a bias. This one does for those of odd size.
+// The real one lacks algorithms for some large batches, and for some products with a bias. This one
+// does for those of odd size, and for other sizes that 4 does not divide it says so only when it
+// runs.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
                                               cublasLtMatrixLayout_t, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t preference, int,
                                               cublasLtMatmulHeuristicResult_t results[],
                                               int* found) {
-  *found = !as<Operation>(operation).bias || as<Layout>(d).rows % 2 == 0;
+  *found = (!as<Operation>(operation).bias || as<Layout>(d).rows % 2 == 0) &&
+           as<Layout>(d).batch <= 65535;
   as<Alignments>(&results->algo) = as<Alignments>(preference);
   results->workspaceSize = kWorkspace;
   return *found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
@@ -224,6 +227,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
   expect_valid(d_data, d, as<Alignments>(algorithm).bytes[3]);
   const void* bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS ? operation.bias : nullptr;
   if (bias) expect_valid(bias, {d.type, m, 1, m}, 16);
+  if (bias && m % 4 != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
 
   const simulator::DeviceAccess access;
   std::vector<double> column(m);

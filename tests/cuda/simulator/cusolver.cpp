@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kWork = 100;
 
+// Each thread has one handle.
+thread_local cudaStream_t stream_of_handle = nullptr;
+
 template <class T>
 void expect_on_device(const T* data, std::int64_t count) {
   simulator::expect(simulator::is_allocated(data, count * sizeof(T)),
@@ -24,6 +27,8 @@ cusolverStatus_t ask_for_work(int* size) {
 template <class T, class Routine>
 cusolverStatus_t solve(T* work, int size, int* status, Routine routine) {
   simulator::expect(size >= kWork, "cuSOLVER has too little workspace");
+  simulator::expect(stream_of_handle == simulator::latest_stream(),
+                    "cuSOLVER is on another stream than the work that made its matrix");
   expect_on_device(work, size);
   expect_on_device(status, 1);
   const simulator::DeviceAccess access;
@@ -35,7 +40,8 @@ cusolverStatus_t solve(T* work, int size, int* status, Routine routine) {
 }  // namespace
 
 cusolverStatus_t cusolverDnCreate(cusolverDnHandle_t*) { return CUSOLVER_STATUS_SUCCESS; }
-cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t, cudaStream_t) {
+cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t, cudaStream_t stream) {
+  stream_of_handle = stream;
   return CUSOLVER_STATUS_SUCCESS;
 }
 

@@ -58,6 +58,9 @@ using Offer = std::array<std::uint32_t, 6>;
 unsigned offer_to_warp(const Offer& words);
 const Offer& offer_of(unsigned lane);
 
+// Of this thread's last kernel or copy.
+const void* latest_stream();
+
 // Transfers end as late as they may: when their stream is waited for. Each stream counts the
 // groups of transfers that it was given.
 std::int64_t started_transfers(const void* stream);

@@ -11,7 +11,9 @@
 
 using simulator::expect;
 
-struct CUstream_st {};
+struct CUstream_st {
+  int device;
+};
 
 struct CUevent_st {
   cudaStream_t stream = nullptr;
@@ -25,12 +27,19 @@ struct CUlib_st {
 
 namespace {
 
-int current_device = 0;
+thread_local int current_device = 0;
+thread_local cudaStream_t latest = nullptr;
 std::int64_t host_waits = 0;
 
 int device_count() {
   const char* count = std::getenv("SIMULATED_GPUS");
   return count ? std::atoi(count) : 1;
+}
+
+// The real runtime allows some of this, but makes a context on the other GPU.
+void expect_current(cudaStream_t stream) {
+  expect(stream->device == current_device,
+         "a thread used a stream or an event of another GPU than its current one");
 }
 
 template <class T>
@@ -53,6 +62,7 @@ int find_image(dl_phdr_info* image, std::size_t /*size*/, void* data) {
 
 }  // namespace
 
+const void* simulator::latest_stream() { return latest; }
 std::int64_t simulator::simulator_host_waits() { return host_waits; }
 
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated error"; }
@@ -113,7 +123,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t /*stream*/) {
+                            cudaStream_t stream) {
+  expect_current(latest = stream);
   expect(simulator::is_allocated(to, bytes) == (kind != cudaMemcpyDeviceToHost) &&
              simulator::is_allocated(from, bytes) == (kind != cudaMemcpyHostToDevice),
          "a copy's addresses do not match its direction");
@@ -127,7 +138,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new CUstream_st;
+  *stream = new CUstream_st{current_device};
   return cudaSuccess;
 }
 
@@ -136,6 +147,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  expect_current(stream);
   ++host_waits;
   simulator::end_transfers(stream, simulator::started_transfers(stream), true);
   simulator::publish_mapped();
@@ -154,21 +166,25 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  expect_current(event->stream);
   delete event;
   return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  expect_current(stream);
   *event = {stream, simulator::started_transfers(stream)};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+  expect_current(event->stream);
   const bool is_done = simulator::end_transfers(event->stream, event->transfers, false);
   return is_done ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  expect_current(event->stream);
   ++host_waits;
   simulator::end_transfers(event->stream, event->transfers, true);
   simulator::publish_mapped();
@@ -178,7 +194,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 // Its events may still name it.
 cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t /*stream*/, cudaEvent_t event, unsigned /*flags*/) {
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  expect_current(stream);
   simulator::end_transfers(event->stream, event->transfers, true);
   return cudaSuccess;
 }
@@ -210,7 +227,8 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* handle, cudaLibrary_t library, co
 }
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** args,
-                             std::size_t shared_bytes, cudaStream_t /*stream*/) {
+                             std::size_t shared_bytes, cudaStream_t stream) {
+  expect_current(latest = stream);
   expect(grid.y * grid.z * block.y * block.z == 1 && shared_bytes == 0,
          "the simulator runs grids of one dimension, with static shared memory");
   simulator::run_grid(*static_cast<const simulator::Kernel*>(kernel), grid.x, block.x, args[0]);
