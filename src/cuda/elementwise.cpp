@@ -21,7 +21,7 @@ void run_map(const kernels::Map& map) {
     items *= walk.items(dim);
   }
   walk.push(items);
-  const int items_of_thread = walk.width() == 1 && !walk.is_small() ? 4 : 1;
+  const int items_of_thread = walk.width() == 1 && !walk.is_small() ? 8 : 1;
   const auto members = [&] {
     return fmt::format("static constexpr int kRank = {}, kItems = {};", rank, items_of_thread);
   };
@@ -44,11 +44,19 @@ struct FoldPlan {
 
   FoldPlan(int64_t kept, int64_t reduced, bool lanes_are_kept) {
     team = lanes_are_kept ? interleaved_team(kept, divide_up(reduced, kShortestRun))
-                          : team_covering(divide_up(reduced, 2));
+                          : team_of_neighbours(kept, reduced);
     blocks_in_part = divide_up(kept, kBlockThreads / team);
     const int64_t run = divide_up(reduced, team * divide_up(kEnoughBlocks, blocks_in_part));
     items_in_part = team * std::clamp(run, kShortestRun, kLongestRun);
     parts = divide_up(reduced, items_in_part);
+  }
+
+  // Combining a team's totals costs as much as reading several packs, so where rows are many, each
+  // thread takes a whole run. Eight threads still read a whole line of the cache.
+  static int team_of_neighbours(int64_t kept, int64_t reduced) {
+    const int64_t wanted = std::max(
+        {divide_up(reduced, kShortestRun), kEnoughBlocks * kBlockThreads / kept, int64_t{8}});
+    return team_covering(std::min(wanted, divide_up(reduced, 2)));
   }
 
   int64_t team, blocks_in_part, items_in_part, parts;
@@ -122,15 +130,18 @@ void run_fold(const kernels::Fold& fold) {
   }
 
   const DType stored = parts ? value : out.dtype();
+  // Without packs it takes more loads to keep as many bytes in flight.
+  const int batch = walk.width() == 1 && !walk.is_small() ? 16 : 4;
   const auto members = [&] {
     return fmt::format(
         "using Value = {};\n  using Out = {};\n  using Combine = {};\n"
-        "  static constexpr int kKeptRank = {}, kReducedRank = {}, kLanesAreKept = {:d};",
+        "  static constexpr int kKeptRank = {}, kReducedRank = {}, kLanesAreKept = {:d}, kBatch = "
+        "{};",
         compute_type_name(value), type_name(stored), combiner_of(fold.reduce, value),
-        kept.dims.size(), reduced.dims.size(), lanes_are_kept);
+        kept.dims.size(), reduced.dims.size(), lanes_are_kept, batch);
   };
-  const Dims variant = {int64_t(stored), int64_t(fold.reduce), std::ssize(kept.dims),
-                        std::ssize(reduced.dims), lanes_are_kept};
+  const Dims variant = {int64_t(stored),          int64_t(fold.reduce), std::ssize(kept.dims),
+                        std::ssize(reduced.dims), lanes_are_kept,       batch};
   walk.launch("fold", mix_all(0, variant), members, plan.parts * plan.blocks_in_part);
   if (parts) reduce_into(out.unsqueeze(0), parts, fold.reduce, fold.divisor);
 }

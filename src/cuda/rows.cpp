@@ -51,8 +51,11 @@ class RowCall {
       : kernel_(kernel), summary_(summary), operands_{input, grad, output}, option_(option) {
     const int64_t apart = rows.inner > 1 ? input.inner_stride : input.outer_stride;
     is_interleaved_ = rows.count() > 1 && rows.length > 1 && apart != 0 && apart < input.stride;
+    is_dense_ = rows.length >= kShortestDense && rows.inner == 1 && !is_interleaved_;
+    for (const RowData& operand : operands_) is_dense_ &= !operand.data || operand.stride == 1;
     const bool is_short = rows.length <= kUsualValues * kBlockThreads;
-    values_ = is_short ? kUsualValues : kernel.most_values;
+    const bool has_packs = is_dense_ && rows.length % pack_width(u8) == 0;
+    values_ = is_short && !has_packs ? kUsualValues : kernel.most_values;
     if (summary.dtype() == f64) values_ /= 2;
     const int64_t threads = divide_up(rows.length, values_);
     args.team = is_interleaved_ ? interleaved_team(rows.count(), threads) : team_covering(threads);
@@ -86,6 +89,8 @@ class RowCall {
 
  private:
   static constexpr int kUsualValues = 16;
+  // Shorter rows share one kernel, whatever the size of their teams.
+  static constexpr int kShortestDense = 256;
 
   int64_t threads() const { return args.groups * args.parts * args.team; }
 
@@ -110,7 +115,7 @@ class RowCall {
     launch({kernel_.file,
             kernel_.function,
             {summary.dtype(), operands_[0].dtype, operands_[1].dtype, operands_[2].dtype, width(),
-             values_, is_interleaved_, phase, option_}},
+             values_, is_interleaved_, is_dense_ ? args.team : 0, phase, option_}},
            blocks_for(threads()), args);
   }
 
@@ -119,6 +124,7 @@ class RowCall {
   RowData operands_[3];
   bool option_;
   bool is_interleaved_;
+  bool is_dense_;
   int values_;
 };
 

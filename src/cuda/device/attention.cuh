@@ -7,8 +7,6 @@
 // one owner and needs no atomics. Exponents are counted in powers of two.
 namespace tessera::cuda {
 
-inline constexpr float kLog2E = 1.44269504F;
-
 inline float minus_infinity() { return __uint_as_float(0xff800000); }
 inline float sum_over_row(float value) {
   return over_row(value, [](float a, float b) { return a + b; });
@@ -33,9 +31,24 @@ inline i64 row_index(const AttentionArgs& args, int batch, int head) {
   return (i64{batch} * args.heads + head) * args.query.rows;
 }
 
-inline bool sees(const AttentionArgs& args, int row, int key) {
-  return key < args.key.rows && key <= args.reach + row;
+inline int keys_seen_by(const AttentionArgs& args, int row) {
+  return args.reach + row < args.key.rows ? args.reach + row + 1 : args.key.rows;
 }
+
+// Which of a thread's scores count, where their columns start at `first_key`.
+struct Sight {
+  Sight(const AttentionArgs& args, const OwnRows& own, int first_key) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      keys[half] =
+          keys_seen_by(args, own.first + row_in_piece(2 * half)) - first_key - column_in_piece(0);
+    }
+  }
+
+  bool has(int i) const { return i / 4 * 8 + i % 2 < keys[i / 2 % 2]; }
+
+  int keys[2];  // For each of the thread's rows, from its first column on.
+};
 
 // Two matrices pass through shared memory tile by tile, the next arriving while one is in use.
 template <class T, int kSize>
@@ -64,8 +77,7 @@ struct Passage {
   static void of_keys(const AttentionArgs& args, const OwnRows& own, const Use& use) {
     const int key_head = (args.first_head + own.head) / args.group;
     const Matrix<T> keys(args.key, own.batch, key_head), values(args.value, own.batch, key_head);
-    const int seen = args.reach + own.block_first + kOwnRows;
-    run(((seen < args.key.rows ? seen : args.key.rows) + kRows - 1) / kRows,
+    run((keys_seen_by(args, own.block_first + kOwnRows - 1) + kRows - 1) / kRows,
         [&](int i, Tiles& tiles) {
           tiles.first.start_loading(keys, i * kRows);
           tiles.second.start_loading(values, i * kRows);
@@ -87,13 +99,11 @@ void attend(const AttentionArgs& args) {
   Keys::of_keys(args, own, [&](int first_key, const auto& keys, const auto& values) {
     Scores scores;
     scores.add_with_rows(query, keys, 0);
-    const bool sees_all = sees(args, own.first, first_key + Keys::kRows - 1);
+    const Sight sight(args, own, first_key);
     float peak[2] = {greatest[0], greatest[1]}, shift[2], fading[2];
 #pragma unroll
     for (int i = 0; i < Scores::kCount; ++i) {
-      const bool is_seen =
-          sees_all || sees(args, own.first + Scores::row(i), first_key + Scores::column(i));
-      scores[i] = is_seen ? scores[i] * scale : minus_infinity();
+      scores[i] = sight.has(i) ? scores[i] * scale : minus_infinity();
       peak[Scores::half(i)] = fmaxf(peak[Scores::half(i)], scores[i]);
     }
 #pragma unroll
@@ -126,10 +136,13 @@ void attend(const AttentionArgs& args) {
   mixed.store(Matrix<T>(args.out, own.batch, own.head), own.first, shares[0], shares[1]);
 }
 
-// What turns a query row's scores into weights. It makes those of a row beyond the end, or of one
-// that saw nothing, zero.
-inline float shift_of_row(const AttentionArgs& args, i64 head_start, int row) {
-  const float log_sum = row < args.query.rows ? args.log_sums[head_start + row] : minus_infinity();
+// A row beyond the end reads the last one's numbers, which spares a branch. It is never used.
+inline int within_queries(const AttentionArgs& args, int row) {
+  return row < args.query.rows ? row : args.query.rows - 1;
+}
+
+// What turns a query row's scores into weights. It makes those of a row that saw nothing zero.
+inline float shift_of(float log_sum) {
   return log_sum == minus_infinity() ? -log_sum : log_sum * kLog2E;
 }
 
@@ -157,7 +170,7 @@ void attend_to_queries(const AttentionArgs& args) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = own.first + row_in_piece(2 * half);
-    shift[half] = shift_of_row(args, head_start, row);
+    shift[half] = shift_of(args.log_sums[head_start + within_queries(args, row)]);
     expected[half] = sum_over_row(expected[half]);
     if (row < args.query.rows && column_in_piece(0) == 0) {
       args.expected[head_start + row] = expected[half];
@@ -171,10 +184,10 @@ void attend_to_queries(const AttentionArgs& args) {
       Scores scores, slopes;
       scores.add_with_rows(query, keys, piece);
       slopes.add_with_rows(grad_out, values, piece);
+      const Sight sight(args, own, first_key + piece);
 #pragma unroll
       for (int i = 0; i < Scores::kCount; ++i) {
-        const int row = own.first + Scores::row(i), key = first_key + piece + Scores::column(i);
-        differentiate(args, sees(args, row, key), shift[Scores::half(i)], expected[Scores::half(i)],
+        differentiate(args, sight.has(i), shift[Scores::half(i)], expected[Scores::half(i)],
                       scores[i], slopes[i]);
       }
       gradient.add_mix(slopes.template rounded<T>(), keys, piece);
@@ -196,7 +209,8 @@ void attend_to_keys(const AttentionArgs& args) {
   // The query heads that use this key head, and their rows that see any of the block's keys.
   const int group_start = own.head * args.group - args.first_head;
   const int first_head = group_start < 0 ? 0 : group_start;
-  const int end_head = group_start + args.group < args.heads ? group_start + args.group : args.heads;
+  const int end_head =
+      group_start + args.group < args.heads ? group_start + args.group : args.heads;
   const int first_row = own.block_first > args.reach ? own.block_first - args.reach : 0;
   const int rows = first_row < args.query.rows ? args.query.rows - first_row : 0;
   const int tiles_of_head = (rows + Queries::kRows - 1) / Queries::kRows;
@@ -210,18 +224,29 @@ void attend_to_keys(const AttentionArgs& args) {
   };
   const auto use = [&](int tile, const typename Queries::Tiles& tiles) {
     const i64 head_start = row_index(args, own.batch, head_of(tile));
+    const float *log_sums = args.log_sums + head_start, *expected = args.expected + head_start;
+    const int tile_row = row_of(tile);
 #pragma unroll 1
     for (int piece = 0; piece < Queries::kRows; piece += Queries::kPiece) {
+      // For each of the thread's columns. The products below hide the wait for them.
+      float column_log_sums[Scores::kCount / 2], column_expected[Scores::kCount / 2];
+#pragma unroll
+      for (int i = 0; i < Scores::kCount; ++i) {
+        if (Scores::half(i) != 0) continue;
+        const int row = within_queries(args, tile_row + piece + Scores::column(i));
+        column_log_sums[Scores::own_column(i)] = log_sums[row];
+        column_expected[Scores::own_column(i)] = expected[row];
+      }
       Scores scores, slopes;
       scores.add_with_rows(key, tiles.first, piece);
       slopes.add_with_rows(value, tiles.second, piece);
 #pragma unroll
       for (int i = 0; i < Scores::kCount; ++i) {
-        const int row = row_of(tile) + piece + Scores::column(i);
-        const bool exists = row < args.query.rows;
-        differentiate(args, exists && sees(args, row, own.first + Scores::row(i)),
-                      shift_of_row(args, head_start, row),
-                      exists ? args.expected[head_start + row] : 0, scores[i], slopes[i]);
+        const int row = tile_row + piece + Scores::column(i), column = Scores::own_column(i);
+        const bool is_seen =
+            (row < args.query.rows) & (own.first + Scores::row(i) - args.reach <= row);
+        differentiate(args, is_seen, shift_of(column_log_sums[column]), column_expected[column],
+                      scores[i], slopes[i]);
       }
       grad_value.add_mix(scores.template rounded<T>(), tiles.second, piece);
       grad_key.add_mix(slopes.template rounded<T>(), tiles.first, piece);

@@ -46,6 +46,18 @@ i64 widen(Integer x) {
   return x;
 }
 
+// One of a word's two 16-bit floats.
+template <class T>
+f32 widen_half(u32 pair, int half) {
+  if constexpr (kSame<T, bf16>) {
+    return __uint_as_float(half == 0 ? pair << 16 : pair & 0xffff0000);
+  } else {
+    return f16_to_f32(pair >> half * 16);
+  }
+}
+
+inline constexpr f32 kLog2E = 1.44269504F;
+
 template <class T>
 using Wide = decltype(widen(T{}));
 
@@ -95,6 +107,24 @@ Pack<T, kWidth> load_pack(const T* from) {
   return *reinterpret_cast<const Pack<T, kWidth>*>(from);
 }
 
+// Computed values, which are zeros unless the pack `exists`. Given 16-bit lanes, the compiler
+// would choose between each and zero by itself.
+template <int kWidth, class T, class V>
+void load_widened(V* values, const T* from, bool exists) {
+  if constexpr (sizeof(T) == 2 && kWidth > 1) {
+    Pack<u32, kWidth / 2> pairs = {};
+    if (exists) pairs = load_pack<kWidth / 2>(reinterpret_cast<const u32*>(from));
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane)
+      values[lane] = widen_half<T>(pairs[lane / 2], lane % 2);
+  } else {
+    Pack<T, kWidth> pack = {};
+    if (exists) pack = load_pack<kWidth>(from);
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane) values[lane] = widen(pack[lane]);
+  }
+}
+
 // Given a plain assignment, the compiler often stores the lanes one by one.
 template <int kWidth, class T>
 void store_pack(T* to, const Pack<T, kWidth>& pack) {
@@ -110,6 +140,9 @@ void store_pack(T* to, const Pack<T, kWidth>& pack) {
     }
   }
 }
+
+// Of a power of two. A GPU has no instruction that divides.
+inline int exponent_of(u32 power) { return 31 - __clz(power); }
 
 inline u32 quotient(u32 n, const Divisor& divisor) {
   return (__umulhi(n, divisor.multiplier) + n) >> divisor.shift;

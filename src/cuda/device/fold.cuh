@@ -27,7 +27,7 @@ template <class Formula>
 void fold(const FoldArgs<Formula>& args) {
   using Index = typename Formula::Index;
   using Value = typename Formula::Value;
-  constexpr int kWidth = Formula::kWidth, kOut = Formula::kOperands - 1, kBatch = 4;
+  constexpr int kWidth = Formula::kWidth, kOut = Formula::kOperands - 1, kBatch = Formula::kBatch;
   constexpr bool kLanesAreKept = Formula::kLanesAreKept;
   const typename Formula::Combine combine;
 
@@ -56,7 +56,9 @@ void fold(const FoldArgs<Formula>& args) {
   }
 
   const auto store = [&](Index offset, Value total) {
-    if constexpr (kIsFloating<Value>) total = static_cast<Value>(total / args.divisor);
+    if constexpr (kIsFloating<Value>) {
+      if (args.divisor != 1) total = static_cast<Value>(total / args.divisor);
+    }
     using Out = typename Formula::Out;
     start.template array<Out>(kOut)[part * args.part_stride + offset] = narrow<Out>(total);
   };

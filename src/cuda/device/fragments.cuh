@@ -65,7 +65,7 @@ struct Factor {
   }
 
   // Element `i % 2` of a pair, whose row is that of `i % 4` in a piece.
-  float operator[](int i) const { return widen(T{static_cast<u16>(pairs[i / 2] >> i % 2 * 16)}); }
+  float operator[](int i) const { return widen_half<T>(pairs[i / 2], i % 2); }
 
   u32 pairs[kColumns / 4];
 };
@@ -78,6 +78,8 @@ struct Sums {
   static int column(int i) { return i / 4 * 8 + column_in_piece(i % 4); }
   // Which of the thread's two rows holds number `i`.
   static constexpr int half(int i) { return i / 2 % 2; }
+  // And which of its columns.
+  static constexpr int own_column(int i) { return i / 4 * 2 + i % 2; }
 
   float& operator[](int i) { return values[i]; }
 

@@ -19,7 +19,7 @@ inline i64 position_of_target(const TargetArgs& args, i64 row) {
 
 template <class T>
 T& element_of_row(const TargetArgs& args, i64 row, i64 position) {
-  return start_of_row<T>(args.elements, row, args.inner)[position * args.elements.stride];
+  return RowPlace::of(row, args.inner).start<T>(args.elements)[position * args.elements.stride];
 }
 
 template <class V, class T>

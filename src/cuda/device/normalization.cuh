@@ -33,9 +33,9 @@ Moments<V> moments_of(const Tile& tile, const V (&x)[kCount]) {
 }
 
 template <class V, class In, class Grad, class Out, int kWidth, int kCount, bool kInterleaved,
-          int kPhase, bool kCenters>
+          int kDenseTeam, int kPhase, bool kCenters>
 void normalize(const RowArgs& args) {
-  const Tile<V, kWidth, kCount, kInterleaved> tile(args);
+  const Tile<V, kWidth, kCount, kInterleaved, kDenseTeam> tile(args);
   V x[kCount];
   tile.template load<In>(args.input, x);
 
@@ -65,9 +65,9 @@ void normalize(const RowArgs& args) {
 
 // The parameters' gradients are summed in registers over the rows of a team, in the same pass.
 template <class V, class In, class Grad, class Out, int kWidth, int kCount, bool kInterleaved,
-          int kPhase, bool kCenters>
+          int kDenseTeam, int kPhase, bool kCenters>
 void normalize_backward(const RowArgs& args) {
-  Tile<V, kWidth, kCount, kInterleaved> tile(args);
+  Tile<V, kWidth, kCount, kInterleaved, kDenseTeam> tile(args);
   V weight_sums[kCount] = {}, bias_sums[kCount] = {};
   for (int turn = 0; turn < args.rows_of_team; ++turn) {
     tile.turn_to(turn);

@@ -30,9 +30,16 @@ inline unsigned short f32_to_bf16(float value) {
 template <int kCount>
 void store_words(unsigned* to, const unsigned* words) {
   if constexpr (kCount == 4) {
-    __stwb(reinterpret_cast<uint4*>(to), uint4{words[0], words[1], words[2], words[3]});
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(to)), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                   "r"(words[3])
+                 : "memory");
   } else if constexpr (kCount == 2) {
-    __stwb(reinterpret_cast<uint2*>(to), uint2{words[0], words[1]});
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};"
+                 :
+                 : "l"(__cvta_generic_to_global(to)), "r"(words[0]), "r"(words[1])
+                 : "memory");
   } else {
     *to = words[0];
   }

@@ -5,12 +5,21 @@
 
 namespace tessera::cuda {
 
-template <class T>
-T* start_of_row(const RowOperand& operand, i64 row, i64 inner) {
-  const i64 outer = inner == 1 ? row : row / inner;
-  return static_cast<T*>(operand.data) + outer * operand.outer_stride +
-         (row - outer * inner) * operand.inner_stride;
-}
+// A row's position in the dimensions before its own, and in those after it.
+struct RowPlace {
+  static RowPlace of(i64 row, i64 inner_size) {
+    const i64 outer = inner_size == 1 ? row : row / inner_size;
+    return {outer, row - outer * inner_size};
+  }
+
+  template <class T>
+  T* start(const RowOperand& operand) const {
+    return static_cast<T*>(operand.data) + outer * operand.outer_stride +
+           inner * operand.inner_stride;
+  }
+
+  i64 outer, inner;
+};
 
 // Two values that are summed together, for the price of one.
 template <class V>
@@ -21,22 +30,24 @@ struct Pair {
 };
 
 // A thread's share of one part of a row: `kCount` values of type `V`, in packs of `kWidth` that lie
-// a team apart. With packs wider than 1, rows are dense and hold whole packs.
-template <class V, int kWidth, int kCount, bool kInterleaved>
+// a team apart. With packs wider than 1, rows are dense and hold whole packs. A `kDenseTeam` other
+// than 0 is the team's size, for dense rows along the last dimension: it makes distances constants.
+template <class V, int kWidth, int kCount, bool kInterleaved, int kDenseTeam>
 struct Tile {
   using Values = V[kCount];
 
   explicit Tile(const RowArgs& args)
       : args(args),
-        team(args.team),
-        group(team.number() % args.groups),
-        part(team.number() / args.groups),
+        team(kDenseTeam != 0 ? kDenseTeam : args.team),
+        part(team.number() < args.groups ? 0 : team.number() / args.groups),
+        group(team.number() - part * args.groups),
         first(part * team.size * kCount + team.member * kWidth) {
     turn_to(0);
   }
 
   void turn_to(int turn) {
     row = turn * args.groups + group;
+    place = RowPlace::of(row, kDenseTeam != 0 ? 1 : args.inner);
     left = exists() ? up_to_a_part(args.length - first) : 0;
   }
   bool exists() const { return row < args.rows && part < args.parts; }
@@ -46,47 +57,59 @@ struct Tile {
   int distance(int i) const { return i * team.size; }
   bool has(int i) const { return distance(i) < left; }
 
+  template <class T>
+  T* address(T* start, i64 stride, int i) const {
+    const i64 step = kWidth > 1 || kDenseTeam != 0 ? 1 : stride;
+    return start + first * step + distance(i) * step;
+  }
+
+  // Visits each pack's first value, and says whether the row has it.
+  template <class Visit>
+  void each_pack(Visit visit) const {
+    // A test for each single value would cost as much as the work on it.
+    if (kWidth == 1 && kDenseTeam != 0 && has(kCount - 1)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) visit(i, true);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; i += kWidth) visit(i, has(i));
+    }
+  }
+
   // Visits the values that the row has.
   template <class Visit>
   void each(Visit visit) const {
-#pragma unroll
-    for (int i = 0; i < kCount; i += kWidth) {
-      if (!has(i)) continue;
+    each_pack([&](int i, bool is_there) {
+      if (!is_there) return;
 #pragma unroll
       for (int lane = 0; lane < kWidth; ++lane) visit(i + lane);
-    }
+    });
   }
 
   template <class T>
   void load(const T* start, i64 stride, Values& values) const {
-#pragma unroll
-    for (int i = 0; i < kCount; i += kWidth) {
-      Pack<T, kWidth> pack = {};
-      if (has(i))
-        pack = load_pack<kWidth>(start + (first + distance(i)) * (kWidth > 1 ? 1 : stride));
-#pragma unroll
-      for (int lane = 0; lane < kWidth; ++lane) values[i + lane] = widen(pack[lane]);
-    }
+    each_pack([&](int i, bool is_there) {
+      load_widened<kWidth>(values + i, address(start, stride, i), is_there);
+    });
   }
   template <class T>
   void load(const RowOperand& operand, Values& values) const {
-    load(start_of_row<const T>(operand, row, args.inner), operand.stride, values);
+    load(place.start<const T>(operand), operand.stride, values);
   }
 
   template <class T, class ValueOf>
   void store(T* start, i64 stride, ValueOf value_of) const {
-#pragma unroll
-    for (int i = 0; i < kCount; i += kWidth) {
-      if (!has(i)) continue;
+    each_pack([&](int i, bool is_there) {
+      if (!is_there) return;
       Pack<T, kWidth> pack;
 #pragma unroll
       for (int lane = 0; lane < kWidth; ++lane) pack[lane] = narrow<T>(value_of(i + lane));
-      store_pack(start + (first + distance(i)) * (kWidth > 1 ? 1 : stride), pack);
-    }
+      store_pack(address(start, stride, i), pack);
+    });
   }
   template <class T, class ValueOf>
   void store_output(ValueOf value_of) const {
-    store(start_of_row<T>(args.output, row, args.inner), args.output.stride, value_of);
+    store(place.start<T>(args.output), args.output.stride, value_of);
   }
 
   // Over the whole part.
@@ -109,14 +132,26 @@ struct Tile {
 
   const RowArgs& args;
   Team<kInterleaved> team;
-  i64 group, part, first, row;
+  i64 part, group, first, row;
+  RowPlace place;
   int left;  // In the row, from this thread's first value on.
 };
 
+// For elements of `T`. Those of 16 bits arrive too fast for the exact function, and have far fewer
+// digits than the quick one.
+template <class T, class V>
+V exp_for(V x) {
+  if constexpr (sizeof(T) == 2 && kSame<V, f32>) {
+    return fast_exp2(x * kLog2E);
+  } else {
+    return prim::exp(x);
+  }
+}
+
 // exp(x - greatest), but 1 where both are the same infinity.
-template <class V>
+template <class T, class V>
 V relative_exp(V x, V greatest) {
-  return prim::exp(x == greatest ? 0 : x - greatest);
+  return exp_for<T, V>(x == greatest ? 0 : x - greatest);
 }
 
 template <class V>
@@ -165,7 +200,7 @@ void merge_rows(const MergeArgs& args) {
         combine(-prim::infinity<V>(), Greatest(), [&](i64 part) { return read(part, 0); });
     write(field++, greatest);
     write(field++, combine(V{}, Sum(), [&](i64 part) {
-            return read(part, 1) * relative_exp(read(part, 0), greatest);
+            return read(part, 1) * relative_exp<V>(read(part, 0), greatest);
           }));
   }
   for (; field < args.fields; ++field) {

@@ -4,10 +4,14 @@
 
 namespace tessera::cuda {
 
+// These pass over NaN.
+inline f32 greater_number(f32 a, f32 b) { return fmaxf(a, b); }
+inline f64 greater_number(f64 a, f64 b) { return fmax(a, b); }
+
 template <class V, class In, class Grad, class Out, int kWidth, int kCount, bool kInterleaved,
-          int kPhase, bool kIsLog>
+          int kDenseTeam, int kPhase, bool kIsLog>
 void softmax(const RowArgs& args) {
-  const Tile<V, kWidth, kCount, kInterleaved> tile(args);
+  const Tile<V, kWidth, kCount, kInterleaved, kDenseTeam> tile(args);
   V x[kCount];
   tile.template load<In>(args.input, x);
 
@@ -16,12 +20,11 @@ void softmax(const RowArgs& args) {
     greatest = tile.field(args.summary, 0);
     sum = tile.field(args.summary, 1);
   } else {
-    tile.each([&](int i) { greatest = x[i] > greatest ? x[i] : greatest; });
+    tile.each([&](int i) { greatest = greater_number(greatest, x[i]); });
     greatest = tile.team.reduce(greatest, Greatest());
     sum = tile.template sum<V>([&](int i) {
-      const V exponential = relative_exp(x[i], greatest);
-      if (!kIsLog) x[i] = exponential;
-      return exponential;
+      if (kPhase == kBoth && !kIsLog) return x[i] = relative_exp<Out>(x[i], greatest);
+      return relative_exp<In>(x[i], greatest);
     });
     tile.write_summary(greatest, sum);
   }
@@ -31,15 +34,15 @@ void softmax(const RowArgs& args) {
     const V factor = kIsLog ? prim::log(sum) : 1 / sum;
     tile.template store_output<Out>([&](int i) {
       if (kIsLog) return x[i] - greatest - factor;
-      return (kPhase == kBoth ? x[i] : prim::exp(x[i] - greatest)) * factor;
+      return (kPhase == kBoth ? x[i] : exp_for<Out>(x[i] - greatest)) * factor;
     });
   }
 }
 
 template <class V, class In, class Grad, class Out, int kWidth, int kCount, bool kInterleaved,
-          int kPhase, bool kIsLog>
+          int kDenseTeam, int kPhase, bool kIsLog>
 void softmax_backward(const RowArgs& args) {
-  const Tile<V, kWidth, kCount, kInterleaved> tile(args);
+  const Tile<V, kWidth, kCount, kInterleaved, kDenseTeam> tile(args);
   V y[kCount] = {}, grad[kCount];
   if constexpr (kPhase != kSummarize || !kIsLog) tile.template load<In>(args.input, y);
   tile.template load<Grad>(args.grad, grad);
@@ -53,8 +56,9 @@ void softmax_backward(const RowArgs& args) {
   }
 
   if constexpr (kPhase != kSummarize) {
-    tile.template store_output<Out>(
-        [&](int i) { return kIsLog ? grad[i] - prim::exp(y[i]) * sum : y[i] * (grad[i] - sum); });
+    tile.template store_output<Out>([&](int i) {
+      return kIsLog ? grad[i] - exp_for<Out>(y[i]) * sum : y[i] * (grad[i] - sum);
+    });
   }
 }
 

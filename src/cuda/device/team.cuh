@@ -24,9 +24,9 @@ template <bool kInterleaved = false>
 struct Team {
   explicit Team(u32 size)
       : size(size),
-        teams(kBlockThreads / size),
-        member(kInterleaved ? threadIdx.x / teams : threadIdx.x % size),
-        place(kInterleaved ? threadIdx.x % teams : threadIdx.x / size) {}
+        teams(kBlockThreads >> exponent_of(size)),
+        member(kInterleaved ? threadIdx.x >> exponent_of(teams) : threadIdx.x & (size - 1)),
+        place(kInterleaved ? threadIdx.x & (teams - 1) : threadIdx.x >> exponent_of(size)) {}
 
   // Among the teams of the grid.
   i64 number(u32 block = blockIdx.x) const { return i64{block} * teams + place; }
@@ -59,7 +59,10 @@ struct Team {
       __syncthreads();
       const u32 warps = size / kWarpThreads;
       value = of_warp[place * warps];
-      for (u32 i = 1; i < warps; ++i) value = combine(value, of_warp[place * warps + i]);
+#pragma unroll
+      for (u32 i = 1; i < kBlockThreads / kWarpThreads; ++i) {
+        if (i < warps) value = combine(value, of_warp[place * warps + i]);
+      }
     }
     __syncthreads();
     return value;

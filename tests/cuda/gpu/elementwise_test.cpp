@@ -140,6 +140,7 @@ TEST_CASE("a fold reduces any dimensions", "[kernels]") {
   const auto [shape, kept] = GENERATE(table<Shape, Shape>({{{70001}, {1}},
                                                            {{37, 300}, {37, 1}},
                                                            {{2, 20000}, {2, 1}},
+                                                           {{3, 4101}, {3, 1}},
                                                            {{3001, 12}, {1, 12}},
                                                            {{5, 1200}, {1, 1200}},
                                                            {{6, 50, 12}, {1, 50, 1}},

@@ -46,6 +46,7 @@ inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int distance) {
   return simulator_shuffle(mask, value, threadIdx.x ^ distance);
 }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long>(a) * b >> 32; }
+inline int __clz(int bits) { return __builtin_clz(bits); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
