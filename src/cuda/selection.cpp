@@ -1,5 +1,7 @@
 #include "src/array/kernels/selection.h"
 
+#include <cmath>
+
 #include "src/cuda/device/selection.h"
 #include "src/cuda/launch.h"
 
@@ -8,49 +10,106 @@ namespace {
 
 using std::int64_t;
 
-// What one thread of `find_first` reads at most.
+// What one thread of `find_first` reads at most, where it looks for the first of a whole row.
 constexpr int kLongestScan = 128;
+constexpr int kSmallestGroup = 32;
+
+class Selector {
+ public:
+  explicit Selector(const kernels::Selection& call)
+      : in_(call.in),
+        k_(call.indices.size(call.dim)),
+        word_(size_of(in_.dtype()) == 8 || in_.size(call.dim) >> 31 ? i64 : i32) {
+    const Iteration rows = Iteration::over_rows({&call.in, &call.indices}, call.dim);
+    args_.rows = positions_of<SelectionArgs::kOperands>(rows);
+    args_.in = rows_of(call.in, call.dim);
+    args_.indices = rows_of(call.indices, call.dim);
+    args_.length = call.in.size(call.dim);
+    args_.start = call.start;
+    args_.is_descending = call.order.is_descending;
+    args_.is_nan_first = call.order.is_nan_first;
+    args_.rows_interleave = rows_interleave(rows, args_.in.step);
+
+    const int pack = pack_width(in_.dtype());
+    bool has_packs = args_.in.step == 1 && args_.length % pack == 0 &&
+                     args_.length >= kLongestScan && is_aligned(in_.data(), kPackBytes);
+    for (int dim = 0; dim < rows.rank(); ++dim) has_packs &= rows.stride(0, dim) % pack == 0;
+    width_ = has_packs ? pack : 1;
+  }
+
+  void run() {
+    if (k_ == 1) {
+      const int team = team_for(args_.length);
+      find_first(team, team * kLongestScan);
+      return merge();
+    }
+    // This balances the two sorts below.
+    const int64_t group = std::clamp<int64_t>(covering(std::llround(std::sqrt(args_.length / k_))),
+                                              kSmallestGroup, kBlockEntries);
+    if (args_.length <= 2 * kBlockEntries || 2 * k_ * group > args_.length)
+      return sort(kElements, args_.length);
+
+    // The first k elements lie in the k groups whose own first elements come first. So most of a
+    // long row is only scanned, and never sorted.
+    args_.group = static_cast<int>(group);
+    gives_result_ = false;
+    find_first(team_for(group), args_.group);
+    sort(kEntries, args_.to.count);
+    gives_result_ = true;
+    sort(kMembers, k_ * group);
+  }
+
+ private:
+  int team_for(int64_t elements) const {
+    return args_.rows_interleave ? 1 : team_covering(divide_up(elements, std::max(8, 4 * width_)));
+  }
+
+  void begin_step(int64_t runs, int64_t longest) {
+    from_ = to_;
+    args_.from = args_.to;
+    const int64_t kept = std::min(longest, k_);
+    to_ = runs > 1 || !gives_result_ ? Array({args_.rows.count, runs, kept, 2}, word_, Device::cuda)
+                                     : Array();
+    args_.to = {to_.data(), runs, kept};
+  }
+
+  void find_first(int team, int tile) {
+    args_.team = team;
+    args_.tile = tile;
+    begin_step(divide_up(args_.length, tile), 1);
+    launch({"selection", "find_first", {in_.dtype(), word_, width_}},
+           blocks_for(args_.rows.count * args_.to.count * team), args_);
+  }
+
+  void sort(Candidates candidates, int64_t count) {
+    args_.candidates = count;
+    args_.tile = std::min<int64_t>(covering(count), kBlockEntries);
+    begin_step(divide_up(count, args_.tile), args_.tile);
+    args_.kept_tile = covering(args_.to.length);
+    launch({"selection", "sort_tiles", {in_.dtype(), word_, candidates}},
+           divide_up(args_.rows.count * args_.to.count * args_.tile, kBlockEntries), args_);
+    merge();
+  }
+
+  void merge() {
+    while (args_.to.count > 1) {
+      begin_step(divide_up(args_.to.count, 2), 2 * args_.to.length);
+      launch({"selection", "merge_runs", {word_}},
+             blocks_for(args_.rows.count * 2 * args_.to.count * args_.from.length), args_);
+    }
+  }
+
+  const Array& in_;
+  int64_t k_;
+  DType word_;
+  int width_ = 1;
+  bool gives_result_ = true;
+  SelectionArgs args_{};
+  Array from_, to_;
+};
 
 void run_select_first(const kernels::Selection& call) {
-  if (call.indices.numel() == 0) return;
-  const int64_t length = call.in.size(call.dim), k = call.indices.size(call.dim);
-  const Iteration rows = Iteration::over_rows({&call.in, &call.indices}, call.dim);
-  const DType word = size_of(call.in.dtype()) == 8 || length >> 31 ? i64 : i32;
-  SelectionArgs args{};
-  args.rows = positions_of<SelectionArgs::kOperands>(rows);
-  args.in = rows_of(call.in, call.dim);
-  args.indices = rows_of(call.indices, call.dim);
-  args.length = length;
-  args.start = call.start;
-  args.is_descending = call.order.is_descending;
-  args.is_nan_first = call.order.is_nan_first;
-
-  Array from, to;
-  const auto begin_step = [&](int64_t runs, int64_t longest) {
-    from = to;
-    args.from = args.to;
-    const int64_t kept = std::min(longest, k);
-    to = runs > 1 ? Array({rows.count(), runs, kept, 2}, word, Device::cuda) : Array();
-    args.to = {to.data(), runs, kept};
-  };
-  if (k == 1) {
-    args.team = rows_interleave(rows, args.in.step) ? 1 : team_covering(divide_up(length, 8));
-    args.tile = args.team * kLongestScan;
-    begin_step(divide_up(length, args.tile), 1);
-    launch({"selection", "find_first", {call.in.dtype(), word}},
-           blocks_for(rows.count() * args.to.count * args.team), args);
-  } else {
-    args.tile = std::min<int64_t>(covering(length), kBlockEntries);
-    begin_step(divide_up(length, args.tile), args.tile);
-    args.kept_tile = covering(args.to.length);
-    launch({"selection", "sort_tiles", {call.in.dtype(), word}},
-           divide_up(rows.count() * args.to.count * args.tile, kBlockEntries), args);
-  }
-  while (args.to.count > 1) {
-    begin_step(divide_up(args.to.count, 2), 2 * args.to.length);
-    launch({"selection", "merge_runs", {word}},
-           blocks_for(rows.count() * 2 * args.to.count * args.from.length), args);
-  }
+  if (call.indices.numel() != 0) Selector(call).run();
 }
 
 const bool registered = kernels::select_first.implement(Device::cuda, run_select_first);

@@ -27,7 +27,6 @@ Word key_of(V value, const SelectionArgs& args) {
   constexpr Word kSign = Word{1} << (8 * sizeof(Word) - 1);
   Word key;
   if constexpr (kIsFloating<V>) {
-    if (value != value) return args.is_nan_first ? 0 : ~Word{0};
     Word bits;
     if constexpr (sizeof(Word) == 8) {
       bits = __double_as_longlong(value);
@@ -38,14 +37,29 @@ Word key_of(V value, const SelectionArgs& args) {
   } else {
     key = static_cast<Word>(value) ^ kSign;
   }
-  return args.is_descending ? ~key : key;
+  const Word nan_key = args.is_nan_first ? 0 : ~Word{0}, flip = args.is_descending ? ~Word{0} : 0;
+  return value != value ? nan_key : key ^ flip;
 }
 
-template <class T, class E>
-E read_entry(const SelectionArgs& args, i64 row_offset, i64 position) {
+template <class E, class T>
+E entry_of(T value, i64 position, const SelectionArgs& args) {
   using Word = decltype(E::key);
-  return {key_of<Word>(widen(element<T>(args.in, row_offset, position)), args),
-          static_cast<Word>(position)};
+  return {key_of<Word>(widen(value), args), static_cast<Word>(position)};
+}
+
+template <class T, class E, int kCandidates>
+E read_candidate(const SelectionArgs& args, i64 row, i64 number) {
+  const E* entries =
+      static_cast<const E*>(args.from.entries) + row * args.from.count * args.from.length;
+  if (kCandidates == kEntries) return entries[number];
+  i64 position = number;
+  if constexpr (kCandidates == kMembers) {
+    const i64 member = args.group - 1;
+    position = (entries[number >> exponent_of(args.group)].position & ~member) | (number & member);
+    if (position >= args.length) return E::last();
+  }
+  return entry_of<E>(element<T>(args.in, locate(args.rows, row)[args.kIn], position), position,
+                     args);
 }
 
 template <class E>
@@ -58,30 +72,51 @@ void write_entry(const SelectionArgs& args, i64 row, i64 run, i64 place, const E
   }
 }
 
-// Runs of one entry need no sorting: a team scans each tile.
-template <class T, class Bits>
+// Runs of one entry need no sorting: a team scans each tile. With packs wider than 1, rows are
+// dense and hold whole packs.
+template <class T, class Bits, int kWidth>
 void find_first(const SelectionArgs& args) {
   using E = Entry<Unsigned<Bits>>;
-  const auto first_of = [](const E& a, const E& b) { return b < a ? b : a; };
-  const i64 number = global_thread() / args.team;
-  const i64 row = number % args.rows.count, tile = number / args.rows.count;
-  const i64 offset = locate(args.rows, row)[args.kIn];
-  const i64 end = prim::min((tile + 1) * args.tile, args.length);
+  const auto first_of = [](E a, E b) {
+    const bool is_b = b < a;
+    return E{is_b ? b.key : a.key, is_b ? b.position : a.position};
+  };
+  const Team team(args.team);
+  const i64 inner_count = args.rows_interleave ? args.rows.count : args.to.count;
+  const i64 outer = team.number() / inner_count, inner = team.number() - outer * inner_count;
+  const i64 row = args.rows_interleave ? inner : outer, tile = args.rows_interleave ? outer : inner;
+  const bool exists = row < args.rows.count && tile < args.to.count;
+  const i64 offset = exists ? locate(args.rows, row)[args.kIn] : 0, start = tile * args.tile;
+  const int count = exists ? prim::min<i64>(args.tile, args.length - start) : 0;
+
+  constexpr int kBatch = kWidth > 1 ? 4 : 8;
+  const int spacing = team.size * kWidth;
   E first = E::last();
-#pragma unroll 8
-  for (i64 i = tile * args.tile + threadIdx.x % args.team; i < end; i += args.team) {
-    first = first_of(first, read_entry<T, E>(args, offset, i));
+  for (int next = team.member * kWidth; next < count; next += kBatch * spacing) {
+    // Past the end, a thread meets its first pack again. With no branch, the loads overlap.
+    i64 positions[kBatch];
+    Pack<T, kWidth> packs[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      positions[i] = start + (next + i * spacing < count ? next + i * spacing : next);
+      packs[i] = load_pack<kWidth>(&element<T>(args.in, offset, positions[i]));
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch * kWidth; ++i) {
+      first = first_of(first, entry_of<E>(packs[i / kWidth][i % kWidth],
+                                          positions[i / kWidth] + i % kWidth, args));
+    }
   }
-  first = Team(args.team).reduce(first, first_of);
-  if (tile < args.to.count && threadIdx.x % args.team == 0) write_entry(args, row, tile, 0, first);
+  first = team.reduce(first, first_of);
+  if (exists && team.member == 0) write_entry(args, row, tile, 0, first);
 }
 
-// Bitonic sorting of the runs of `length` that start every `gap` entries in a block.
+// Bitonic sorting of the runs of `length` that start every `spacing` lengths in a block.
 template <class E>
 struct BlockRuns {
   // Orders each entry and the one whose place differs in the bits `flip`, the highest being `bit`.
   void compare(int bit, int flip) const {
-    for (int pair = threadIdx.x; pair < kBlockEntries / gap * length / 2; pair += kBlockThreads) {
+    for (int pair = threadIdx.x; pair < count / 2; pair += kBlockThreads) {
       const int packed = (pair & ~(bit - 1)) * 2 + (pair & (bit - 1));
       const int low = spread(packed), high = spread(packed ^ flip);
       const E a = entries[low], b = entries[high];
@@ -102,9 +137,10 @@ struct BlockRuns {
 
   // Replaces each two sorted runs by the first half of their merger.
   void halve() {
-    const int other = gap;
-    gap *= 2;
-    for (int i = threadIdx.x; i < kBlockEntries / gap * length; i += kBlockThreads) {
+    const int other = spacing * length;
+    spacing *= 2;
+    count /= 2;
+    for (int i = threadIdx.x; i < count; i += kBlockThreads) {
       const E mirrored = entries[spread(i ^ (length - 1)) + other];
       if (mirrored < entries[spread(i)]) entries[spread(i)] = mirrored;
     }
@@ -115,34 +151,36 @@ struct BlockRuns {
   // Where an entry lies, from its number among those of the runs.
   int spread(int packed) const {
     const int place = packed & (length - 1);
-    return (packed - place) * (gap / length) + place;
+    return (packed - place) * spacing + place;
   }
 
   E* entries;
-  int length, gap;
+  int length;
+  int spacing = 1;
+  int count = kBlockEntries;  // In all the runs.
 };
 
 // A block takes as many tiles as fill its shared memory, and sorts only as much of each as is kept.
-template <class T, class Bits>
+template <class T, class Bits, int kCandidates>
 void sort_tiles(const SelectionArgs& args) {
   using E = Entry<Unsigned<Bits>>;
   __shared__ E entries[kBlockEntries];
   const auto for_each_entry = [&](auto visit) {
     for (int i = threadIdx.x; i < kBlockEntries; i += kBlockThreads) {
-      const i64 number = i64{blockIdx.x} * (kBlockEntries / args.tile) + i / args.tile;
-      visit(entries[i], number / args.to.count, number % args.to.count, i % args.tile);
+      const i64 number = (i64{blockIdx.x} * kBlockEntries + i) >> exponent_of(args.tile);
+      visit(entries[i], number / args.to.count, number % args.to.count, i & (args.tile - 1));
     }
   };
   for_each_entry([&](E& entry, i64 row, i64 tile, int place) {
-    const i64 position = tile * args.tile + place;
-    entry = row < args.rows.count && position < args.length
-                ? read_entry<T, E>(args, locate(args.rows, row)[args.kIn], position)
+    const i64 number = tile * args.tile + place;
+    entry = row < args.rows.count && number < args.candidates
+                ? read_candidate<T, E, kCandidates>(args, row, number)
                 : E::last();
   });
   __syncthreads();
-  BlockRuns<E> runs{entries, args.kept_tile, args.kept_tile};
+  BlockRuns<E> runs{entries, args.kept_tile};
   runs.sort();
-  while (runs.gap < args.tile) runs.halve();
+  while (runs.spacing * runs.length < args.tile) runs.halve();
   for_each_entry([&](E& entry, i64 row, i64 tile, int place) {
     if (row < args.rows.count && place < args.to.length) write_entry(args, row, tile, place, entry);
   });

@@ -14,8 +14,12 @@ struct Runs {
   std::int64_t count, length;
 };
 
+// What `sort_tiles` sorts: a row's elements, the entries of `from`, or the elements of each group
+// that has an entry in `from`.
+enum Candidates { kElements, kEntries, kMembers };
+
 // A selection first turns each tile of a row into a run, and then merges pairs of runs. The step
-// that leaves one run has no `to.entries`, and writes the indices.
+// that leaves the result has no `to.entries`, and writes the indices.
 struct SelectionArgs {
   enum Operand { kIn, kIndices, kOperands };
 
@@ -24,8 +28,16 @@ struct SelectionArgs {
   std::int64_t length, start;
   bool is_descending, is_nan_first;
   int tile;
-  int team;       // For `find_first`.
-  int kept_tile;  // For `sort_tiles`: the power of two that covers `to.length`.
+
+  // For `find_first`.
+  int team;
+  bool rows_interleave;
+
+  // For `sort_tiles`.
+  std::int64_t candidates;  // In a row.
+  int kept_tile;            // The power of two that covers `to.length`.
+  int group;                // A power of two of neighbouring elements.
+
   Runs from, to;
 };
 

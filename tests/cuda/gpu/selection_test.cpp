@@ -19,13 +19,36 @@ Shape resized(Shape shape, int dim, std::int64_t size) {
 TEST_CASE("a selection breaks ties as the CPU does, for any length and k", "[kernels]") {
   const Shape shape = GENERATE(Shape{300, 5}, Shape{3, 700}, Shape{2, 9000}, Shape{1, 40000});
   const int dim = GENERATE(0, 1);
-  const std::int64_t k = std::min<std::int64_t>(GENERATE(1, 3, 50, 2500, 9000), shape[dim]);
+  const std::int64_t k = std::min<std::int64_t>(GENERATE(1, 3, 100, 2500, 9000), shape[dim]);
   CAPTURE(shape, dim, k);
   check_like_cpu([&](Inputs& any) {
     const Array indices = any.empty(resized(shape, dim, k), i64);
     kernels::select_first(
         {indices, any.integers(shape, -999, 999, f32), dim, {k % 2 == 1, true}, 7});
     return Arrays{indices};
+  });
+}
+
+TEST_CASE("the first few of a long row are found wherever they crowd", "[kernels]") {
+  const auto [shape, dtype] =
+      GENERATE(table<Shape, DType>({{{2, 4999}, f32}, {{3, 5000}, bf16}, {{4100, 8}, f32}}));
+  const Shape given = shape;
+  const DType type = dtype;
+  const int dim = given[0] > given[1] ? 0 : 1;
+  CAPTURE(given, type);
+  check_like_cpu([&](Inputs& any) {
+    // The greatest lie together at the end, in a group that is not full, and the least all tie.
+    std::vector<double> values(given.numel());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = i + 90 < values.size() ? 0 : 1 + i % 7;
+    values[17] = NAN;
+    Arrays outputs;
+    for (const bool is_descending : {false, true}) {
+      outputs.push_back(any.empty(resized(given, dim, 60), i64));
+      kernels::select_first(
+          {outputs.back(), any.of(values, given, type), dim, {is_descending, is_descending}});
+    }
+    return outputs;
   });
 }
 

@@ -41,6 +41,9 @@ Function real(Function /*own*/, const char* name) {
 
 bool compiles_for_gpu(_nvrtcProgram& own, std::vector<const char*> options) {
   options.insert(options.end(), {"--ptxas-options=--warn-on-spills", "--no-cache"});
+  // A formula may call the sine, which keeps a table there for huge arguments.
+  if (own.source.find("struct Formula") == std::string::npos)
+    options.push_back("--ptxas-options=--warn-on-local-memory-usage");
   nvrtcProgram program = nullptr;
   REAL(nvrtcCreateProgram)
   (&program, own.source.c_str(), "kernel.cu", static_cast<int>(own.header_paths.size()),
