@@ -53,16 +53,16 @@ def placement(word: str) -> Placement:
 
 
 @lru_cache(maxsize=16)
-def drawn(description: str, _position: int) -> Tensor:
+def drawn(description: str, _position: int, device: torch.device) -> Tensor:
     """Neighbouring workloads draw the same tensors, which takes longer than most ops."""
     wanted = json.loads(description)
     shape, dtype = wanted["shape"], DTYPES[wanted["dtype"]]
     if not dtype.is_floating_point:
-        values = torch.randint(wanted.get("low", 0), wanted.get("high", 2), shape)
+        values = torch.randint(wanted.get("low", 0), wanted.get("high", 2), shape, device=device)
     elif "high" in wanted:
-        values = torch.empty(shape).uniform_(wanted.get("low", 0), wanted["high"])
+        values = torch.empty(shape, device=device).uniform_(wanted.get("low", 0), wanted["high"])
     else:
-        values = torch.randn(shape)
+        values = torch.randn(shape, device=device)
     return values.to(dtype)
 
 
@@ -75,7 +75,7 @@ class Inputs:
         self.made: list[Tensor] = []
 
     def tensor(self, description: Record) -> Tensor:
-        whole = drawn(json.dumps(description), len(self.made)).to(self.setting.device)
+        whole = drawn(json.dumps(description), len(self.made), self.setting.device)
         placements = [placement(word) for word in description.get("placements", [])]
         mesh = self.setting.mesh
         result = whole

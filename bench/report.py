@@ -99,6 +99,31 @@ def print_rows(rows: list[Row], peers: list[str]) -> None:
     )
 
 
+def print_bandwidths(rows: list[Row], peers: list[str]) -> None:
+    """For workloads that give their `bytes`, beside the fastest copy among them."""
+
+    def rate(row: Row, runner: str) -> float:
+        return float(row.workload["bytes"]) / row.times[runner] / 1e3
+
+    sized = [row for row in rows if "bytes" in row.workload]
+    copies = [
+        rate(row, each) for row in sized if row.workload["op"] == "clone" for each in row.times
+    ]
+    if not copies:
+        return
+    runners, copy = ["tessera", *peers], max(copies)
+    print_table(
+        [f"Share of a copy's {copy:,.0f} GB/s", *runners],
+        (
+            [
+                f"`{row.workload['id']}`",
+                *(f"{rate(row, each) / copy:.0%}" if each in row.times else "" for each in runners),
+            ]
+            for row in sized
+        ),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", type=Path)
@@ -123,6 +148,7 @@ def main() -> None:
             worst_ops = sorted(ops.items(), key=lambda item: mean(item[1]))[: options.worst]
             print_means("Op", dict(worst_ops), peers, options.floor)
         print_rows(sorted(rows, key=Row.ratio)[: options.worst], peers)
+        print_bandwidths(rows, peers)
         if options.svg:
             ratios = {name: [row.ratio() for row in group] for name, group in groups.items()}
             options.svg.write_text(draw(options.title, ratios), encoding="utf-8")

@@ -89,13 +89,14 @@ std::vector<Tensor> Invocation::operator()(std::span<const Tensor> operands) con
   return {results.begin(), results.end()};
 }
 
-Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator) {
+Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator,
+                     Device device) {
   const Json* named = description.find("dtype");
   const DType dtype = named != nullptr ? parse_dtype(named->text()) : f32;
   const Json* low = description.find("low");
   const Json* high = description.find("high");
   const FactoryOptions options{
-      .dtype = is_floating(dtype) ? dtype : i64, .device = Device::cpu, .generator = &generator};
+      .dtype = is_floating(dtype) ? dtype : i64, .device = device, .generator = &generator};
   if (!is_floating(dtype)) {
     const std::int64_t first = low != nullptr ? low->integer() : 0;
     return randint(first, high != nullptr ? high->integer() : 2, shape, options).to(dtype);

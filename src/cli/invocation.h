@@ -48,8 +48,9 @@ class Invocation {
   std::vector<Json> operands_;
 };
 
-// A plain tensor on the CPU, drawn as `{"dtype":"f32","low":0,"high":5}` says. Without bounds,
-// floats are standard normal and integers are 0 or 1.
-Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator);
+// A plain tensor, drawn as `{"dtype":"f32","low":0,"high":5}` says. Without bounds, floats are
+// standard normal and integers are 0 or 1.
+Tensor random_tensor(const Json& description, const Shape& shape, Generator& generator,
+                     Device device = Device::cpu);
 
 }  // namespace tessera::cli

@@ -51,7 +51,7 @@ class Inputs {
  private:
   Tensor draw(const Json& description, const Shape& shape, std::uint64_t seed) const {
     Generator generator{.seed = seed};
-    const Tensor drawn = random_tensor(description, shape, generator).to(mesh_.device());
+    const Tensor drawn = random_tensor(description, shape, generator, mesh_.device());
     const Json* transposed = description.find("transposed");
     if (transposed == nullptr || !transposed->flag()) return drawn;
     return transpose(contiguous(transpose(drawn, -2, -1)), -2, -1).detach();
