@@ -72,6 +72,14 @@ std::optional<Expr> unary_term(Prim prim, Expr x, Expr y, Expr g) {
   }
 }
 
+// An exponent of 0 gives a constant, also where the formula or its derivatives have 0 * inf.
+// Elsewhere the formula stays, since it has a slope along the exponent.
+Expr base_term(Expr base, Expr exponent, Expr g) {
+  const Expr at_pole = (exponent == 0) & (base == 0);
+  const Expr term = g * exponent * pow(where(at_pole, 1, base), exponent - 1);
+  return where(at_pole | ((exponent == 0) & isnan(term)), 0, term);
+}
+
 // What `y = f(a, b)` sends back to `a`, or to `b`.
 Expr binary_term(Prim prim, bool to_a, Expr a, Expr b, Expr y, Expr g) {
   const Expr own = to_a ? a : b;
@@ -88,8 +96,7 @@ Expr binary_term(Prim prim, bool to_a, Expr a, Expr b, Expr y, Expr g) {
     case Prim::fmod:
       return to_a ? g : g * round((y - a) / b);
     case Prim::pow:
-      return to_a ? where(b == 0, 0, g * b * pow(a, b - 1))
-                  : where((a == 0) & (b >= 0), 0, g * y * log(a));
+      return to_a ? base_term(a, b, g) : where((a == 0) & (b >= 0), 0, g * y * log(a));
     case Prim::max:
       return where(a == b, g * 0.5, where(own < other, 0, g));
     case Prim::min:

@@ -3,6 +3,7 @@
 #include <tessera/extend/backward.h>
 #include <tessera/extend/local_call.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 
@@ -132,8 +133,9 @@ const expr::Program& program_in(const Arguments& args) {
 }
 
 // The gradients of a program's arrays in `needed`. Its own arrays come first, and then a gradient
-// for each of its results.
-std::shared_ptr<const Body> derive_map(const Backward& node, const std::vector<int>& needed) {
+// for each of its results in `reached`. Zeros for the others could meet an infinite slope.
+std::shared_ptr<const Body> derive_map(const Backward& node, const std::vector<int>& needed,
+                                       const std::vector<int>& reached) {
   const std::shared_ptr<const expr::Program> program =
       program_in(node.arguments()).without_composites();
   for (const expr::Node& step : program->nodes()) {
@@ -150,7 +152,8 @@ std::shared_ptr<const Body> derive_map(const Backward& node, const std::vector<i
     stored.push_back(variables.back().type());
   }
   int slot = static_cast<int>(node.next.size());
-  for (const expr::Result& result : program->results()) {
+  for (const int output : reached) {
+    const expr::Result& result = program->results()[output];
     const Expr value = values[result.node];
     const Expr seed = cast(graph.load(slot++, result.stored), value.type());
     const Exprs terms = differentiate(graph, value, seed, variables);
@@ -161,22 +164,25 @@ std::shared_ptr<const Body> derive_map(const Backward& node, const std::vector<i
 
 // A pointwise gradient is a map, and so is its gradient, to any order.
 void map_gradient(const Arguments& args, Backward& node) {
-  using Bodies = std::map<std::vector<int>, std::shared_ptr<const Body>>;
-  std::vector<int> needed;
+  using Bodies = std::map<std::array<std::vector<int>, 2>, std::shared_ptr<const Body>>;
+  std::vector<int> needed, reached;
   Tensors arrays;
   for (int operand = 0; operand < std::ssize(node.next); ++operand) {
     arrays.push_back(node.saved(operand));
     if (node.needs(operand)) needed.push_back(operand);
   }
-  for (int output = 0; output < std::ssize(node.outputs); ++output)
-    arrays.push_back(node.grad_or_zeros(output));
+  for (int output = 0; output < std::ssize(node.outputs); ++output) {
+    if (!node.grad(output).defined()) continue;
+    arrays.push_back(node.grad(output));
+    reached.push_back(output);
+  }
   struct Known {
     mutable Bodies bodies;
   };
   if (!node.plan().prepared) node.plan().prepared = std::make_shared<const Known>();
   std::shared_ptr<const Body>& body =
-      static_cast<const Known*>(node.plan().prepared.get())->bodies[needed];
-  if (!body) body = derive_map(node, needed);
+      static_cast<const Known*>(node.plan().prepared.get())->bodies[{needed, reached}];
+  if (!body) body = derive_map(node, needed, reached);
   Tensors gradients = find_op("map").all(std::span<const Tensor>(arrays), args.numbers(), body);
   for (std::size_t i = 0; i < needed.size(); ++i) node.set(needed[i], std::move(gradients[i]));
 }

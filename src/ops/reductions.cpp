@@ -32,22 +32,36 @@ DimsArg reduced_dims(const Arguments& args) {
   return args.has("dim") ? DimsArg(args.integers("dim")) : std::nullopt;
 }
 
-// The product of the other elements. Zeros are counted apart, since they cannot be divided out.
-void prod_gradient(const Arguments& args, Backward& node) {
-  const DType dtype = node.output_spec()->dtype;
-  const Tensor input = node.saved("input").to(dtype).to(accumulator_of(dtype));
+// For each element, the product of the others. Zeros are counted apart, since they cannot be
+// divided out.
+Tensor others_by_division(const Arguments& args, const Tensor& input) {
   const Tensor is_zero = input == 0;
   const Tensor factors = where(is_zero, 1, input);
   const Tensor product =
       args.has("dim") ? prod(factors, args.integer("dim"), {.keepdim = true}) : prod(factors);
   const Tensor zeros = sum(is_zero, reduced_dims(args), {.keepdim = true});
-  Tensor others = where(zeros == is_zero, product / factors, 0);
-  if (is_gradient_recorded()) {
-    // The others' product is 0 where one of them is, but has a slope along that one.
-    const Tensor own = where(is_zero, input, 0);
-    const Tensor other_zero = sum(own, reduced_dims(args), {.keepdim = true}) - own;
-    others = where(zeros - 1 == is_zero, product / factors * other_zero, others);
-  }
+  return where(zeros == is_zero, product / factors, 0);
+}
+
+// The same as its partner times the other pairs. That is a polynomial, so its derivatives are right
+// at zeros too.
+Tensor others_by_pairs(const Tensor& input, int dim) {
+  const std::int64_t half = input.size(dim) / 2, odd = input.size(dim) % 2;
+  if (half == 0) return pow(input, 0);
+  const Tensor first = narrow(input, dim, 0, half), second = narrow(input, dim, half, half);
+  const Tensor outer =
+      others_by_pairs(cat({first * second, narrow(input, dim, 2 * half, odd)}, dim), dim);
+  const Tensor of_pairs = narrow(outer, dim, 0, half);
+  return cat({of_pairs * second, of_pairs * first, narrow(outer, dim, half, odd)}, dim);
+}
+
+void prod_gradient(const Arguments& args, Backward& node) {
+  const DType dtype = node.output_spec()->dtype;
+  const Tensor input = node.saved("input").to(dtype).to(accumulator_of(dtype));
+  const Tensor others = !is_gradient_recorded() ? others_by_division(args, input)
+                        : args.has("dim") && input.dim() > 0
+                            ? others_by_pairs(input, wrap_dim(args.integer("dim"), input.dim()))
+                            : reshape(others_by_pairs(flatten(input), 0), input.shape());
   node.set(0, others * with_kept_dims(args, node.grad(), input.shape()));
 }
 

@@ -168,6 +168,29 @@ TEST_CASE("second derivatives pass through moves, local parts, writes and zero f
                  tensor({{2.0, 0.0, 3.0}, {0.0, 5.0, 0.0}, {0.0, 0.0, 0.0}}).to(f64));
 }
 
+TEST_CASE("higher derivatives are right at an exponent of 0, and at any number of zero factors") {
+  const auto slope = [](const Tensor& y, const Tensor& x) {
+    return grad({sum(y)}, {x}, {}, {.create_graph = true})[0];
+  };
+  const Tensor base = parameter(tensor({2.0, 0.25}), Shard(0));
+  const Tensor exponent = parameter(tensor({0.0, 0.0}));
+  CHECK_SAME(slope(slope(pow(base, exponent), base), exponent), tensor({0.5, 4.0}), 1e-12);
+  CHECK_SAME(slope(slope(pow(base, exponent), exponent), base), tensor({0.5, 4.0}), 1e-12);
+  const Tensor flat = slope(pow(base - 2, exponent), base);
+  CHECK_SAME(flat, tensor({0.0, 0.0}));
+  CHECK_SAME(slope(flat, base), tensor({0.0, 0.0}));
+  // The slope along the exponent is NaN here, and nobody asks for it.
+  CHECK_SAME(slope(slope(pow(-base, exponent + 2), base), base), tensor({2.0, 2.0}), 1e-12);
+
+  // Each derivative takes one factor out.
+  const Tensor x = parameter(tensor({0.0, 3.0, 0.0, 0.0, 5.0}), Shard(0));
+  for (const Tensor& product : {prod(x), prod(x, 0)}) {
+    const Tensor third = slope(select(slope(select(slope(product, x), 0, 0), x), 0, 2), x);
+    CHECK_SAME(third, tensor({0.0, 0.0, 0.0, 15.0, 0.0}));
+    CHECK_SAME(slope(select(third, 0, 3), x), tensor({0.0, 5.0, 0.0, 0.0, 3.0}));
+  }
+}
+
 TEST_CASE("derivatives go on to any order, and a fused group refuses them") {
   const Tensor x = parameter(tensor({1.0F, 2.0F}), Shard(0));
   Tensor slope = pow(x, 4);
