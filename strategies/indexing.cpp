@@ -8,10 +8,12 @@ struct Role {
   int operand = -1;
   bool is_result = false;
   int rank = 0;
+  // Another operand that lies in the same way.
+  int twin = -1;
 
   void join(Factor& factor, int dim) const {
     if (dim >= rank) return;
-    factor.input(operand, dim);
+    factor.input(operand, dim).input(twin, dim);
     if (is_result) factor.output(0, dim);
   }
 };
@@ -20,7 +22,7 @@ struct Role {
 // copies them out of the table or adds them to it. So an op and its gradient share their factors.
 class Lookup {
  public:
-  // With an argument `src`, the op adds that to the table.
+  // With an argument `src`, the op adds that to the table, or to `total` in its place.
   Lookup(Rule& rule, std::string_view table_name, std::string_view index_name)
       : rule_(rule),
         table_(rule.input(table_name)),
@@ -44,7 +46,7 @@ class Lookup {
               src.dtype, table_.dtype);
     }
     rule_.output(adds ? table_.shape : picked_shape, table_.dtype);
-    table_role_ = {table_operand_, adds, table_.rank()};
+    table_role_ = {table_operand_, adds, table_.rank(), rule_.args.operand("total")};
     picked_role_ = {rule_.args.operand("src"), !adds, picked_shape.rank()};
   }
 
@@ -62,7 +64,7 @@ class Lookup {
     Factor& factor = rule_.factor(fmt::format("index{}", index_dim), index_.shape[index_dim]);
     picked_role_.join(factor.input(index_operand_, index_dim), picked_dim);
     if (!table_role_.is_result) return;
-    factor.reduces(pending());
+    factor.reduces(pending()).adds(table_role_.twin);
     if (rule_.args.parameter_of(table_operand_).type != ParameterType::like) {
       factor.adds(table_operand_);
     }
@@ -157,8 +159,10 @@ const bool declared = [] {
           "along `dim` give a pending sum.",
           gather_rule);
 
-  declare("embedding_backward(Tensor input, Like weight, int? padding_idx, Tensor src) -> Tensor",
-          "", embedding_rule);
+  declare(
+      "embedding_backward(Tensor input, Like weight, int? padding_idx, Tensor src, Tensor? total) "
+      "-> Tensor",
+      "", embedding_rule);
   declare("index_select_backward(Like input, int dim, Tensor index, Tensor src) -> Tensor", "",
           index_select_rule);
   declare("gather_backward(Like input, int dim, Tensor index, Tensor src) -> Tensor", "",

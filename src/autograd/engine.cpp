@@ -45,7 +45,8 @@ Engine::Engine(const BackwardOptions& options)
     : options_(options),
       grad_mode_(options.create_graph),
       unrecorded_(after_running_recorded()),
-      outside_any_node_(this_thread_differentiated, nullptr) {
+      outside_any_node_(this_thread_differentiated, nullptr),
+      innermost_(this_thread_totals, this) {
   require(options.bucket_bytes >= 0, "'bucket_bytes' must not be negative, got {}",
           options.bucket_bytes);
 }
@@ -177,6 +178,13 @@ void Engine::deliver(const Edge& edge, Tensor gradient) {
     const QueuesScope consumer(node.queues.get());
     announce_read(*total.impl().local.storage(), spec.device, current_queue(spec.device));
   }
+}
+
+Tensor Engine::take(const Edge& edge, const Layout& layout) {
+  const auto turn = waiting_.find(place_of(*edge.node));
+  if (options_.create_graph || turn == waiting_.end()) return {};
+  Tensor& total = turn->second.gradients[edge.output];
+  return total.defined() && total.layout() == layout ? owned(std::exchange(total, {})) : Tensor();
 }
 
 void Engine::find_last_readers() {

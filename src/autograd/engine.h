@@ -7,11 +7,12 @@
 
 #include "src/dispatch/history.h"
 #include "src/dispatch/recording.h"
+#include "src/dispatch/running_totals.h"
 
 namespace tessera {
 
 // One backward pass. Nodes take their turns youngest first, which is an order that all ranks share.
-class Engine {
+class Engine final : RunningTotals {
  public:
   struct Turn {
     std::shared_ptr<Node> node;
@@ -46,6 +47,7 @@ class Engine {
   // A node's turn comes at its own number, and a parameter's right after its oldest reader's.
   using Place = std::pair<std::uint64_t, std::uint64_t>;
 
+  Tensor take(const Edge& edge, const Layout& layout) override;
   void seed(const Tensor& output, const Tensor& given);
   bool is_wanted(const Edge& edge) const;
   bool leads_on(const Node& node) const;
@@ -58,6 +60,7 @@ class Engine {
   GradMode grad_mode_;
   RecordingScope unrecorded_;
   Replaced<const std::shared_ptr<Node>*> outside_any_node_;
+  Replaced<RunningTotals*> innermost_;
   std::map<Place, Turn, std::greater<>> waiting_;
   Node* running_ = nullptr;
   // Made only once some parameter gains by an early turn; until then their turns come late.

@@ -7,6 +7,7 @@
 #include <tessera/ops/views.h>
 
 #include "src/array/elementwise.h"
+#include "src/dispatch/running_totals.h"
 
 namespace tessera {
 namespace {
@@ -83,10 +84,14 @@ void pick(const Arguments& args, LocalCall& call, const Array& table, Arrange ar
   if (widens) copy(out, picked);
 }
 
-// Adds `src` to `table`, or to zeros where that is only a `Like`.
+// Adds `src` to `table`, which may be the output itself, or to zeros if there is none.
 void add_picked(const Arguments& args, LocalCall& call, const Array& table, Arrange arrange) {
   const Array& out = call.output();
-  table ? copy(out, table) : fill(out, 0);
+  if (!table) {
+    fill(out, 0);
+  } else if (table.data() != out.data()) {
+    copy(out, table);
+  }
   const Views views = arrange(args, call, cast(call.input("src"), out.dtype()), out);
   kernels::scatter_add(views.lookup(), views.skipped);
 }
@@ -118,10 +123,16 @@ void pick_again(const Arguments& args, Backward& backward) {
   backward.set("src", kPick(backward.grad(), args.integer("dim"), backward.saved("index"), {}));
 }
 
+void embedding_backward_kernel(const Arguments& args, LocalCall& call) {
+  add_picked(args, call, call.input("total"), arrange_embedding);
+}
+
+// It is elementwise in `total`, which is its only `out`, and is never given in a recorded pass.
 const Op& kEmbeddingBackward =
-    implement("embedding_backward", {.kernel = add_to_zeros_kernel<arrange_embedding>,
+    implement("embedding_backward", {.kernel = embedding_backward_kernel,
                                      .gradient = embedding_backward_gradient,
-                                     .saves = {"input"}});
+                                     .saves = {"input"},
+                                     .is_elementwise = true});
 const Op& kIndexSelectBackward =
     implement("index_select_backward", {.kernel = add_to_zeros_kernel<arrange_index_select>,
                                         .gradient = pick_again<index_select>,
@@ -131,11 +142,26 @@ const Op& kGatherBackward =
                                   .gradient = pick_again<gather>,
                                   .saves = {"index"}});
 
+// The layout in which a table takes the gradients of its rows without moving anything.
+Layout layout_for_rows(const Layout& table, const Tensor& rows) {
+  if (!rows.layout().has_mesh()) return table;
+  Layout layout = table.has_mesh() ? table : Layout::replicated(rows.mesh());
+  for (const Split& split : rows.layout().splits()) {
+    if (split.dim == rows.dim() - 1) continue;
+    for (const int axis : split.axes) layout = layout.with(axis, Partial());
+  }
+  return layout;
+}
+
 void embedding_gradient(const Arguments& args, Backward& backward) {
   std::optional<std::int64_t> padding_idx;
   if (args.has("padding_idx")) padding_idx = args.integer("padding_idx");
-  backward.set("weight", kEmbeddingBackward(backward.saved("input"), like(backward.spec("weight")),
-                                            padding_idx, backward.grad()));
+  const Tensor indices = backward.saved("input"), &rows = backward.grad();
+  const Spec& table = backward.spec("weight");
+  const Tensor total = this_thread_totals->take(backward.next[args.operand("weight")],
+                                                layout_for_rows(table->layout, rows));
+  backward.set("weight", kEmbeddingBackward(indices, like(table), padding_idx, rows, total,
+                                            total.defined() ? Out(total) : Out()));
 }
 
 void add_back(const Op& adjoint, const Arguments& args, Backward& backward) {

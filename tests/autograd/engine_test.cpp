@@ -42,6 +42,34 @@ TEST_CASE("terms are added in place only into a dense buffer that nothing else h
   CHECK_SAME(kept, ones({4}));
 }
 
+TEST_CASE("a lookup adds its rows to the gradient that its table has so far") {
+  const Placement table_placement = GENERATE(Placement(Replicate()), Placement(Shard(0)));
+  Arbitrary any(0);
+  const Tensor table = parameter(any.small_integers({900, 8}), table_placement);
+  Tensor ids = tensor({7, 899, 7, 0, 450});
+  if (table_placement.is_replicate()) ids = by_rows(ids);
+  const auto loss = [&] {
+    const Tensor rows = embedding(ids, table, {.padding_idx = 0});
+    return sum(linear(rows, table) * linear(rows, table.detach()));
+  };
+  // A recorded pass adds nothing in place.
+  const Tensor want = grad({loss()}, {table}, {}, {.create_graph = true})[0];
+  int dense_terms = 0;
+  const Spy spy([&](const Call& call) {
+    if (call.op.name() == "embedding_backward" && call.out.empty()) ++dense_terms;
+  });
+  loss().backward();
+  CHECK(dense_terms == 0);
+  CHECK_SAME(table.grad(), want);
+
+  // This sum is the user's seed, which must stay as it is.
+  const Tensor plain = ones({900, 8}, {.requires_grad = true}), seed = ones({900, 8});
+  const Tensor rows = embedding(tensor({3}), plain);
+  CHECK(peak_of([&] { backward({plain, rows}, {seed, ones({1, 8})}); }) < 1.5 * 900 * 8 * 4);
+  CHECK(sum(plain.grad()).item<float>() == 901 * 8);
+  CHECK_SAME(seed, ones({900, 8}));
+}
+
 TEST_CASE("a gradient that the user still holds is not written to") {
   const Tensor w = parameter(ones({4}), Shard(0));
   sum(w).backward();
