@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <list>
 
 #include "src/array/elementwise.h"
 #include "src/array/kernels/faults.h"
@@ -71,12 +72,27 @@ StagedChannel::StagedChannel(Device device, const Group& group, const Handshake&
       checks_(checks) {}
 
 StagedChannel::~StagedChannel() {
-  // A round that failed may still be read or written, so its memory is never used again.
+  // A round that an exception has cut short may still be read or written. Its memory is kept until
+  // MPI says that it has ended, and for ever on a GPU or if the wait for it has failed.
+  struct Abandoned {
+    std::unique_ptr<MpiFlight> flight;
+    Direction out, in;
+  };
   // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): without these few bytes nothing can go on.
-  static auto& abandoned = *new std::vector<Direction>;
-  if (!flight_) return;
-  abandoned.push_back(std::move(out_));
-  abandoned.push_back(std::move(in_));
+  static auto& abandoned = *new std::list<Abandoned>;
+  if (flight_) {
+    std::unique_ptr<MpiFlight> on_host;
+    if (device_ == Device::cpu && !is_waiting_)
+      on_host.reset(static_cast<MpiFlight*>(flight_.release()));
+    abandoned.push_back({std::move(on_host), std::move(out_), std::move(in_)});
+    return;
+  }
+  try {
+    abandoned.remove_if(
+        [](const Abandoned& each) { return each.flight && each.flight->is_done(); });
+  } catch (const Error&) {
+    // A link has failed, which is for a collective to say.
+  }
 }
 
 void StagedChannel::send(std::span<const int> peers, Array part) {
@@ -143,7 +159,9 @@ std::span<const Array> StagedChannel::finish() {
   // Kernels queue up behind the transfer from here on. If no peer had started its side, they would
   // fill the queue, and the host would block in a launch, where no time-out reaches it.
   if (flight_ && device_ != Device::cpu) checks_.finish();
+  is_waiting_ = true;
   if (flight_) flight_->finish();
+  is_waiting_ = false;
   flight_.reset();
   if (!in_.bundles.empty()) kernels::adopt_faults({in_.bundles});
   for (Parcel& parcel : in_.parcels) {

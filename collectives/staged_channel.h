@@ -77,6 +77,7 @@ class StagedChannel final : public Channel {
   Direction in_;
   std::vector<Array> expected_;
   std::unique_ptr<Flight> flight_;
+  bool is_waiting_ = false;
 };
 
 }  // namespace tessera::comm

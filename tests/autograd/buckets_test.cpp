@@ -57,6 +57,26 @@ TEST_CASE("a gradient is reduced while earlier layers are still to run") {
   CHECK(products_before <= 4);
 }
 
+TEST_CASE("a pass that throws with buckets in flight costs no memory, and the next one is right") {
+  const RanksPerHost hosts(1);
+  const Stack plainly(6, Replicate()), stack(6, Replicate());
+  plainly.loss(0).backward();
+  const HookHandle hook =
+      register_hook(stack.weights[4], [](const Tensor&) -> Tensor { fail("mine"); });
+  const auto settled_bytes = [&] {
+    for (const Tensor& weight : stack.weights) weight.set_grad({});
+    for (int i = 0; i < 3; ++i) stack.loss(0).item<float>();
+    return bytes_in_use();
+  };
+  const std::int64_t before = settled_bytes();
+  CHECK_THROWS_WITH(stack.loss(0).backward({.bucket_bytes = 1}), Mentions("mine"));
+  const std::int64_t after = settled_bytes();
+  if (default_device() == Device::cpu) CHECK(after == before);
+  hook.remove();
+  stack.loss(0).backward();
+  for (int i = 0; i < 6; ++i) CHECK_SAME(stack.weights[i].grad(), plainly.weights[i].grad());
+}
+
 TEST_CASE("sharded parameters cost their shards and the layers in flight", "[dry]") {
   constexpr int kLayers = 40;
   const RanksPerHost hosts(GENERATE(0, 1));
