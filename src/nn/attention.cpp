@@ -1,4 +1,5 @@
 #include <tessera/distribution.h>
+#include <tessera/extend/op.h>
 #include <tessera/nn/attention.h>
 #include <tessera/ops/attention.h>
 #include <tessera/ops/pointwise.h>
@@ -92,15 +93,20 @@ Rotation RotaryEmbedding::operator()(std::int64_t start, std::int64_t length) co
 std::array<Tensor, 2> KeyValueCache::extend(const Tensor& keys, const Tensor& values) {
   require(!keys.requires_grad() && !values.requires_grad(),
           "a key-value cache keeps no history: use it under `NoGrad`");
+  require(keys.dim() == 4 && values.dim() == 4 && keys.size(2) == values.size(2),
+          "a key-value cache takes [batch, heads, positions, head_width], but got {} and {}",
+          keys.shape(), values.shape());
   const std::int64_t added = keys.size(2), length = length_ + added;
   std::array<Tensor, 2> all = {keys, values};
   for (std::size_t i = 0; i < all.size(); ++i) {
     Tensor& held = held_[i];
     Shape shape = all[i].shape();
-    require(!held.defined() || held.size(0) == shape[0],
-            "the cache holds a batch of {}, but got one of {}", held.defined() ? held.size(0) : 0,
-            shape[0]);
-    if (!held.defined() || held.size(2) < length) {
+    if (held.defined()) {
+      require(held.size(0) == shape[0] && held.size(1) == shape[1] && held.size(3) == shape[3],
+              "the cache holds a batch of {}, with {} heads of {}, but got {}", held.size(0),
+              held.size(1), held.size(3), shape);
+    }
+    if (!held.defined() || held.size(2) < length || version_of(held) != versions_[i]) {
       shape[2] = 2 * length;
       const Tensor& model = held.defined() ? held : all[i];
       Layout layout = model.layout().resolved();
@@ -113,6 +119,7 @@ std::array<Tensor, 2> KeyValueCache::extend(const Tensor& keys, const Tensor& va
       held = larger;
     }
     narrow(held, 2, length_, added).copy_(all[i]);
+    versions_[i] = version_of(held);
     all[i] = narrow(held, 2, 0, length);
   }
   length_ = length;

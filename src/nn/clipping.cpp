@@ -97,6 +97,7 @@ Tensor total_norm(const std::vector<Group>& groups) {
 Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, CallSite site) {
   return on_behalf_of({"clip_grad_norm_", site}, [&] {
     require(max_norm >= 0, "max_norm must be at least 0, but is {}", max_norm);
+    const NoGrad no_grad;
     const std::vector<Group> groups = gradients_by_mesh(parameters);
     if (groups.empty()) return zeros({});
     Tensor norm = total_norm(groups);

@@ -10,13 +10,13 @@ namespace tessera::nn {
 namespace {
 
 std::string layer_of(const std::string& name) {
-  std::size_t start = 0;
+  std::size_t start = 0, after_number = 0;
   for (std::size_t dot = name.find('.'); dot != name.npos; dot = name.find('.', start)) {
     const bool is_number = name.find_first_not_of("0123456789", start) == dot;
     start = dot + 1;
-    if (is_number) break;
+    if (is_number) after_number = start;
   }
-  return name.substr(0, start);
+  return name.substr(0, after_number > 0 ? after_number : start);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ class Gatherer {
     std::size_t member = 0;
   };
 
-  // The layer is the name up to its first number, `h.3`, or else the parameter's own module.
+  // The layer is the name up to its last number, `h.3`, or else the parameter's own module.
   Slot add(const std::string& name, const Tensor& parameter, const Placing& placing, DType dtype);
 
   // The parameter under its layout and dtype of use, without history.

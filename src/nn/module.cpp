@@ -4,6 +4,7 @@
 #include <tessera/ops/pointwise.h>
 
 #include "src/dispatch/caller.h"
+#include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/recording.h"
 #include "src/dispatch/views.h"
@@ -56,7 +57,7 @@ Init uniform(double bound) {
   };
 }
 
-const Tensor& Parameter::stored() const {
+Tensor Parameter::stored() const {
   require(model_ != nullptr, "this parameter is undefined");
   return model_->parameters.tensors()[index_];
 }
@@ -64,13 +65,15 @@ const Tensor& Parameter::stored() const {
 Tensor Parameter::value() const {
   if (model_ == nullptr) return {};
   model_->placer.check_patterns(model_->parameters.names());
-  const Tensor& parameter = stored();
+  Tensor parameter = stored();
   const ModelState::Use& use = model_->uses[index_];
   if (!use.slot && use.dtype == parameter.dtype()) return parameter;
 
   return on_behalf_of({"Parameter::value", CallSite::here()}, [&] {
     const Tensor copy =
         use.slot ? model_->gatherer.gathered(*use.slot) : convert(parameter, use.dtype);
+    // A recomputed function must notice a write to the parameter, of which its ops see only a copy.
+    if (this_thread_rerun != nullptr) this_thread_rerun->note_read(current(parameter));
     // No recorded op knows of the copy yet, so none has to run first.
     const RecordingScope at_once(nullptr);
     // The gradient stays pending until it reaches the parameter, which reduces it in its own dtype.

@@ -118,10 +118,10 @@ Placing Placer::place(const std::string& name, const Shape& shape, const Dims& p
   });
   placing.used = layout;
   each_rule(Parallel::Style::fully_sharded, [&](const Parallel::Rule& rule, Placement before) {
+    placing.keep_gathered |= rule.keep_gathered;
     if (!before.is_replicate()) return;
     const int dim = dim_to_spread(layout, shape, layout.mesh().size(rule.axis));
     layout = split_further(layout, shape, dim, rule.axis, 1);
-    placing.keep_gathered |= rule.keep_gathered;
   });
   return placing;
 }

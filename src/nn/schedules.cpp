@@ -12,7 +12,7 @@ Schedule rise_and_fall(std::int64_t warm_up, std::int64_t last, double floor,
           "a schedule needs a warm-up from 0 and a floor from 0 to 1, but got {} and {}", warm_up,
           floor);
   return [=](std::int64_t step) {
-    if (step <= warm_up) return static_cast<double>(step) / warm_up;
+    if (step <= warm_up) return step == warm_up ? 1 : static_cast<double>(step) / warm_up;
     if (step >= last) return floor;
     return std::lerp(floor, 1.0, remaining(static_cast<double>(step - warm_up) / (last - warm_up)));
   };

@@ -1,3 +1,5 @@
+#include <tessera/gradients.h>
+
 #include <cmath>
 #include <numbers>
 
@@ -86,6 +88,46 @@ TEST_CASE("a fully sharded weight that changes before the backward pass is an er
     second.weight().stored().zero_();
   }
   CHECK_THROWS_WITH(loss.backward(), Mentions("changed in place"));
+}
+
+TEST_CASE("so is one that a recomputed function reads through a copy") {
+  nn::Parallel parallel(line_mesh());
+  GENERATE(false, true) ? parallel.fully_sharded("x") : parallel.compute_in(bf16);
+  const nn::Module root(parallel);
+  const nn::Linear first(root / "first", 4, 4), second(root / "second", 4, 4);
+  const Tensor loss =
+      sum(recompute([&](const Tensor& x) { return second(tanh(first(x))); }, ones({2, 4})));
+  {
+    const NoGrad no_grad;
+    second.weight().stored().zero_();
+  }
+  CHECK_THROWS_WITH(loss.backward(), Mentions("changed in place"));
+}
+
+TEST_CASE("layers are gathered one by one, however they nest, unless any style keeps them") {
+  if (world_size() == 1) return;
+  constexpr std::int64_t kLayers = 16, kWidth = 96, kLayerBytes = kWidth * kWidth * 4;
+  const bool keeps = GENERATE(false, true);
+  const nn::Module root(
+      nn::Parallel(line_mesh()).fully_sharded("x").fully_sharded("x", "stage", {keeps}));
+  std::vector<nn::Linear> layers;
+  for (int i = 0; i < kLayers; ++i) layers.emplace_back(root / "stage" / 0 / i, kWidth, kWidth);
+  const std::int64_t before = memory_stats(default_device()).in_use;
+  Tensor x = ones({1, kWidth});
+  for (const nn::Linear& layer : layers) x = layer(x);
+  const std::int64_t layers_held = (memory_stats(default_device()).in_use - before) / kLayerBytes;
+  CHECK(layers_held == (keeps ? kLayers : 1));
+}
+
+TEST_CASE("copies of a cache go on apart, and it refuses other sizes") {
+  const auto entry = [](double value) { return full({1, 2, 1, 1}, value); };
+  nn::KeyValueCache first;
+  for (const int value : {1, 2, 3}) first.extend(entry(value), entry(value));
+  nn::KeyValueCache second = first;
+  first.extend(entry(4), entry(4));
+  CHECK(sum(second.extend(entry(50), entry(50))[0]).item<float>() == 2 * 56);
+  CHECK(sum(first.extend(entry(5), entry(5))[1]).item<float>() == 2 * 15);
+  CHECK_THROWS_WITH(first.extend(ones({1, 1, 1, 1}), ones({1, 1, 1, 1})), Mentions("2 heads"));
 }
 
 TEST_CASE("a rotation turns each pair by its own speed") {

@@ -42,17 +42,20 @@ class RotaryEmbedding {
   DType dtype_;
 };
 
-/// The keys and values of the positions that one attention layer has seen, for generation.
+/// The keys and values of the positions that one attention layer has seen, for generation. Copies
+/// of it may go on with different tokens.
 class KeyValueCache {
  public:
   /// How many positions it holds.
   std::int64_t length() const { return length_; }
   /// Appends two tensors of `[batch, heads, positions, head_width]`, and returns all that it holds.
-  /// Throws if they have a history.
+  /// Throws if they have a history, or other sizes than those before.
   std::array<Tensor, 2> extend(const Tensor& keys, const Tensor& values);
 
  private:
   std::array<Tensor, 2> held_;
+  // Of its own last writes. Another one is that of a copy, which has taken the spare room.
+  std::array<std::uint64_t, 2> versions_ = {};
   std::int64_t length_ = 0;
 };
 

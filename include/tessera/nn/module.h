@@ -30,8 +30,8 @@ class Parameter {
   /// What to compute with: gathered if the parameter is fully sharded, and in the dtype of
   /// `Parallel::compute_in`. Gradients flow back to `stored()`. Undefined if there is no parameter.
   Tensor value() const;
-  /// What optimizers and files see.
-  const Tensor& stored() const;
+  /// What optimizers and files see. Write to this, since `value()` may be a copy.
+  Tensor stored() const;
 
  private:
   friend class Module;
