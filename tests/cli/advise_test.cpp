@@ -40,6 +40,16 @@ TEST_CASE("advise tries every split, and ranks those that fit by their time") {
   }
 }
 
+TEST_CASE("advise tries a spread of very many splits, and refuses more ranks than its limit") {
+  const std::vector<Json> splits = splits_of(kSmallGpt2, "--ranks 1680");
+  CHECK(splits.size() < 40);
+  for (const char* mesh : {"dp=1680", "fsdp=1680", "fsdp=420,tp=4"}) on_mesh(splits, mesh);
+  const Scratch scratch;
+  const std::string config = scratch.write("config.json", kSmallGpt2);
+  CHECK_THAT(shell(fmt::format("tessera advise '{}' --ranks 65536", config)).errors,
+             Mentions("at most 16384 ranks"));
+}
+
 TEST_CASE("advise counts what a real step exchanges") {
   const Scratch scratch;
   const Outcome trained = shell(fmt::format(

@@ -59,8 +59,11 @@ Json to_json(const Job& job, const std::vector<SplitCost>& splits) {
     }
     list.add(std::move(json));
   }
-  return Json::object(
-      {{"ranks", job.ranks}, {"batch", job.batch}, {"context", job.length}, {"splits", list}});
+  return Json::object({{"ranks", job.ranks},
+                       {"batch", job.batch},
+                       {"context", job.length},
+                       {"not_tried", static_cast<std::int64_t>(count_splits(job) - splits.size())},
+                       {"splits", list}});
 }
 
 std::vector<std::string> cells_of(const Job& job, const SplitCost& split, bool is_best) {
@@ -118,6 +121,10 @@ std::string advise(const AdviseOptions& options, Format format) {
                                count_text(std::ssize(splits), "split")),
                    kDim, format) +
             '\n';
+  }
+  if (const std::size_t all = count_splits(job); all > splits.size()) {
+    text +=
+        styled(fmt::format("  {} more were not tried", all - splits.size()), kDim, format) + '\n';
   }
   return text + '\n' + verdict(job, splits[0]) + '\n';
 }

@@ -12,6 +12,10 @@
 namespace tessera::cli {
 namespace {
 
+// A dry run takes time by the rank and by the layer. Within these, all take about a minute.
+constexpr int kMostRanks = 1 << 14, kMostLayers = 256;
+constexpr std::size_t kMostSplits = 100;
+
 // Prices a rank's work while it lives.
 class Stopwatch final : public Observer {
  public:
@@ -74,12 +78,25 @@ std::vector<int> divisors(int number) {
   return found;
 }
 
+// Of ascending sizes, the last and those that are at least twice the one before.
+std::vector<int> spaced(const std::vector<int>& sizes) {
+  std::vector<int> kept;
+  for (const int size : sizes) {
+    if (kept.empty() || size >= 2 * kept.back() || size == sizes.back()) kept.push_back(size);
+  }
+  return kept;
+}
+
 // `tp` comes last, so that its ranks are neighbours. More of them than heads would leave some idle.
-std::vector<std::vector<Axis>> all_meshes(const Job& job) {
+std::vector<std::vector<Axis>> list_meshes(const Job& job, bool is_sparse) {
+  const auto choose = [&](const std::vector<int>& all) { return is_sparse ? spaced(all) : all; };
+  std::vector<int> tp_sizes = divisors(job.ranks);
+  std::erase_if(tp_sizes, [&](int tp) {
+    return is_sparse ? job.model.heads % tp != 0 : tp > job.model.heads;
+  });
   std::vector<std::vector<Axis>> meshes;
-  for (const int tp : divisors(job.ranks)) {
-    if (tp > job.model.heads) break;
-    for (const int fsdp : divisors(job.ranks / tp)) {
+  for (const int tp : choose(tp_sizes)) {
+    for (const int fsdp : choose(divisors(job.ranks / tp))) {
       std::vector<Axis> axes = {{"dp", job.ranks / tp / fsdp}, {"fsdp", fsdp}, {"tp", tp}};
       std::erase_if(axes, [](const Axis& axis) { return axis.size == 1; });
       meshes.push_back(axes.empty() ? std::vector<Axis>{{"dp", 1}} : axes);
@@ -90,10 +107,16 @@ std::vector<std::vector<Axis>> all_meshes(const Job& job) {
 
 }  // namespace
 
+std::size_t count_splits(const Job& job) { return list_meshes(job, false).size(); }
+
 std::vector<SplitCost> rank_splits(const Job& job) {
+  require(job.ranks <= kMostRanks && job.model.layers <= kMostLayers,
+          "advise takes at most {} ranks and {} layers, but got {} and {}: ask about fewer, or try "
+          "one mesh with `tessera dry-run`",
+          kMostRanks, kMostLayers, job.ranks, job.model.layers);
   start_dry_run(job.ranks, 0);
   std::vector<SplitCost> splits;
-  for (const std::vector<Axis>& axes : all_meshes(job)) {
+  for (const std::vector<Axis>& axes : list_meshes(job, count_splits(job) > kMostSplits)) {
     const SplitCost split = dry_run_step(job, axes, false);
     const bool may_help = !job.fits(split) && split.state_bytes <= job.memory;
     splits.push_back(may_help ? dry_run_step(job, axes, true) : split);

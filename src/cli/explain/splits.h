@@ -38,8 +38,11 @@ struct Job {
   }
 };
 
-// Dry-runs every split of the ranks into `dp`, `fsdp` and `tp`, with recomputation if it does not
-// fit without. Those that fit come first, quickest first. It turns this process into a dry run.
+// The ways to split the ranks into `dp`, `fsdp` and `tp`.
+std::size_t count_splits(const Job& job);
+
+// Dry-runs each of them, or a spread of very many, with recomputation if it does not fit without.
+// Those that fit come first, quickest first. It turns this process into a dry run.
 std::vector<SplitCost> rank_splits(const Job& job);
 
 }  // namespace tessera::cli
