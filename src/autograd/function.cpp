@@ -41,7 +41,7 @@ class FunctionNode final : public Node {
     std::vector<Tensor> arrived(gradients.begin(), gradients.end());
     SmallVector<std::uint64_t, 4> versions;
     for (std::size_t i = 0; i < arrived.size(); ++i) {
-      if (!arrived[i].defined() && outputs[i]) arrived[i] = zeros_like_output(i);
+      if (!arrived[i].defined() && outputs[i]) arrived[i] = zero_gradient(*outputs[i]);
       versions.push_back(arrived[i].defined() ? version_of(arrived[i]) : 0);
     }
     const std::vector<Tensor> given = backward_(arrived);
@@ -59,11 +59,6 @@ class FunctionNode final : public Node {
   void release() override { backward_ = nullptr; }
 
  private:
-  Tensor zeros_like_output(std::size_t output) const {
-    const TensorSpec& spec = *outputs[output];
-    return find_op("copy")(like(with_layout(spec, spec.layout.resolved())), 0);
-  }
-
   Tensor checked(Tensor gradient, std::size_t input) const {
     const TensorSpec& spec = *inputs_[input];
     require(is_floating(gradient.dtype()) && gradient.device() == spec.device,

@@ -23,6 +23,10 @@ Tensor sum_to(Tensor gradient, const Shape& shape) {
   return gradient.shape() == shape ? gradient : find_op("reshape")(gradient, shape);
 }
 
+Tensor zero_gradient(const TensorSpec& spec) {
+  return find_op("copy")(like(with_layout(spec, spec.layout.resolved())), 0);
+}
+
 Backward::Backward(const Call& call, std::shared_ptr<const Plan> plan)
     : op_(call.op), args_(call.args), plan_(std::move(plan)) {
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
@@ -116,9 +120,7 @@ Tensor Backward::with_its_history(int position, const Tensor& values) const {
 }
 
 Tensor Backward::grad_or_zeros(int output) const {
-  if (grad(output).defined()) return grad(output);
-  const TensorSpec& spec = *outputs[output];
-  return find_op("copy")(like(with_layout(spec, spec.layout.resolved())), 0);
+  return grad(output).defined() ? grad(output) : zero_gradient(*outputs[output]);
 }
 
 void Backward::set(int operand, Tensor gradient) {
