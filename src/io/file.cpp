@@ -9,6 +9,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "src/io/draft.h"
+#include "src/layout/process.h"
+
 namespace tessera {
 
 std::string read_text_file(const std::string& path, std::int64_t most) {
@@ -70,14 +73,10 @@ void File::write(std::string_view bytes) {
 }
 
 void replace_file(const std::string& path, std::string_view bytes) {
-  const std::string partial = path + ".partial";
-  try {
-    File(partial, "wb").write(bytes);
-    require(std::rename(partial.c_str(), path.c_str()) == 0, "cannot write '{}'", path);
-  } catch (const Error&) {
-    std::remove(partial.c_str());
-    throw;
-  }
+  at_place(fmt::format("cannot save '{}'", path), [&] {
+    io::check_replaceable(path);
+    if (!this_process.dry_run) io::Draft(path, bytes).publish();
+  });
 }
 
 void File::write_at(std::int64_t offset, const void* bytes, std::int64_t count) const {

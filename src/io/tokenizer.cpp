@@ -9,6 +9,7 @@
 #include "src/io/paths.h"
 #include "src/io/settings.h"
 #include "src/io/word_splitter.h"
+#include "src/layout/process.h"
 
 namespace tessera {
 namespace {
@@ -301,7 +302,7 @@ void Tokenizer::save(const std::string& folder) const {
     const std::string path = folder + '/' + name;
     if (const auto found = files_->find(name); found != files_->end()) {
       replace_file(path, found->second);
-    } else {
+    } else if (!this_process.dry_run) {
       std::filesystem::remove(path);
     }
   }

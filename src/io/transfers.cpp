@@ -3,15 +3,14 @@
 #include <tessera/autograd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <numeric>
 
 #include "collectives/checks.h"
 #include "src/dispatch/movement.h"
 #include "src/dispatch/views.h"
 #include "src/dispatch/writes.h"
+#include "src/io/draft.h"
 #include "src/io/grid.h"
-#include "src/io/paths.h"
 #include "src/layout/hash.h"
 #include "src/layout/process.h"
 
@@ -76,27 +75,6 @@ void write_own_pieces(const File& file, const Region& region, const TensorImpl& 
   }
 }
 
-// A file under a name of its own, which is removed unless it has been given the final one.
-class Draft {
- public:
-  Draft(const std::string& path, const std::string& header)
-      : file_(join_path(folder_of(path), fmt::format(".partial-{:016x}", unique_number())),
-              "wbxe") {
-    if (const auto failure = failure_of([&] { file_.write(header); })) {
-      std::remove(file_.path().c_str());
-      throw Error(*failure);
-    }
-  }
-  ~Draft() { std::remove(file_.path().c_str()); }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-
-  const std::string& path() const { return file_.path(); }
-
- private:
-  File file_;
-};
-
 void write_with(const Team& team, const std::string& path, const std::string& header,
                 const std::vector<Region>& regions) {
   NamedTensors named;
@@ -107,10 +85,8 @@ void write_with(const Team& team, const std::string& path, const std::string& he
 
   std::optional<Draft> draft;
   const std::string draft_path = team.from_leader([&]() -> std::string {
-    require(!path.empty(), "the path is empty");
-    require(is_folder(folder_of(path)), "there is no folder '{}'", folder_of(path));
-    require(is_file(path) || !exists(path), "that is not a regular file");
-    return this_process.dry_run ? "" : draft.emplace(path, header).path();
+    check_replaceable(path);
+    return this_process.dry_run ? "" : draft.emplace(path, header).hidden_path();
   });
   std::optional<File> file;
   std::optional<std::string> own_failure;
@@ -135,10 +111,7 @@ void write_with(const Team& team, const std::string& path, const std::string& he
     if (own_failure) throw Error(*own_failure);
   });
   team.together([&] {
-    if (draft && !failure) {
-      rename_path(draft->path(), path);
-      sync_folder(folder_of(path));
-    }
+    if (draft && !failure) draft->publish();
     draft.reset();
   });
   if (failure) throw Error(*failure);
