@@ -164,6 +164,7 @@ TEST_CASE("a damaged or mismatched checkpoint is refused on all ranks, and chang
     const std::string path = "step-00000002/" + name, sound = folder.read(path);
     folder.write(path, bytes);
     refuses(state, cause);
+    if (name == "manifest") CHECK_THROWS_WITH(checkpoints.latest(), Mentions("To go back to"));
     CHECK_THROWS_WITH(Checkpoint(folder.path()).verify(), Mentions(cause) && Mentions(path));
     folder.write(path, sound);
   };

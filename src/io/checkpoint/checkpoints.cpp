@@ -160,18 +160,21 @@ class Checkpoints::Writer {
     });
   }
 
-  // The path of the newest checkpoint, or of one so many before it; empty if there is none.
-  std::string path_from_last(std::size_t skipped) const {
-    return team_.from_leader([&] {
-      const std::vector<io::ListedCheckpoint> listed = list();
-      return skipped < listed.size() ? listed.rbegin()[skipped].path : "";
-    });
-  }
-
-  Checkpoint open(const std::string& path) const {
-    std::optional<Checkpoint> checkpoint;
-    team_.together([&] { checkpoint.emplace(path); });
-    return *checkpoint;
+  // Opens the newest checkpoint, if there is one, and gives it to `use`. If either fails, the error
+  // names the one before.
+  std::optional<Checkpoint> open_newest(const std::function<void(const Checkpoint&)>& use) const {
+    const std::string newest = path_from_last(0);
+    if (newest.empty()) return std::nullopt;
+    const std::string before = path_from_last(1);
+    try {
+      std::optional<Checkpoint> checkpoint;
+      team_.together([&] { checkpoint.emplace(newest); });
+      use(*checkpoint);
+      return checkpoint;
+    } catch (const Error& error) {
+      if (before.empty()) throw;
+      fail("{}. To go back to '{}', move '{}' away", error.what(), before, newest);
+    }
   }
 
   void save(std::int64_t step, const State& state) {
@@ -203,6 +206,14 @@ class Checkpoints::Writer {
     return io::list_checkpoints(path_);
   }
 
+  // The path of the newest checkpoint, or of one so many before it; empty if there is none.
+  std::string path_from_last(std::size_t skipped) const {
+    return team_.from_leader([&] {
+      const std::vector<io::ListedCheckpoint> listed = list();
+      return skipped < listed.size() ? listed.rbegin()[skipped].path : "";
+    });
+  }
+
   // Makes the folder of a new save, and returns its id.
   std::uint64_t begin(std::int64_t step) const {
     if (const std::vector<io::ListedCheckpoint> listed = list(); !listed.empty()) {
@@ -232,28 +243,18 @@ Checkpoints::~Checkpoints() noexcept(false) {
 
 std::optional<Checkpoint> Checkpoints::latest(CallSite site) {
   wait(site);
-  return on_behalf_of({"opening a checkpoint", site}, [&]() -> std::optional<Checkpoint> {
-    const std::string path = writer_->path_from_last(0);
-    if (path.empty()) return std::nullopt;
-    return writer_->open(path);
-  });
+  return on_behalf_of({"opening a checkpoint", site},
+                      [&] { return writer_->open_newest([](const Checkpoint&) {}); });
 }
 
 std::optional<std::int64_t> Checkpoints::resume(const State& state, const RestoreOptions& options,
                                                 CallSite site) {
   wait(site);
   return on_behalf_of({"resuming", site}, [&]() -> std::optional<std::int64_t> {
-    const std::string newest = writer_->path_from_last(0);
-    if (newest.empty()) return std::nullopt;
-    const std::string before = writer_->path_from_last(1);
-    try {
-      const Checkpoint checkpoint = writer_->open(newest);
-      checkpoint.load(state, options);
-      return checkpoint.step();
-    } catch (const Error& error) {
-      if (before.empty()) throw;
-      fail("{}. To go back to '{}', move '{}' away", error.what(), before, newest);
-    }
+    const std::optional<Checkpoint> loaded =
+        writer_->open_newest([&](const Checkpoint& newest) { newest.load(state, options); });
+    if (!loaded) return std::nullopt;
+    return loaded->step();
   });
 }
 
