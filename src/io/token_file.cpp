@@ -36,6 +36,15 @@ const Format* format_of(const Header& header) {
   return nullptr;
 }
 
+// Ids of 32 or 64 bits, read as 16, leave their high halves at every second place.
+bool are_halves(const std::vector<Token>& ids, std::int64_t vocabulary) {
+  constexpr std::size_t kFewestToJudge = 64;
+  std::array<Token, 2> largest = {};
+  for (std::size_t i = 0; i < ids.size(); ++i) largest[i % 2] = std::max(largest[i % 2], ids[i]);
+  return ids.size() >= kFewestToJudge && largest[1] <= (vocabulary - 1) >> 16 &&
+         largest[0] > largest[1];
+}
+
 }  // namespace
 
 struct TokenFile::Source : File {
@@ -68,7 +77,11 @@ TokenFile::TokenFile(const std::string& path, std::int64_t vocabulary) : TokenFi
     token_bytes_ = 2;
     size_ = bytes / 2;
   }
-  read(0, std::min(size_, kCheckedOnOpening));
+  const std::vector<Token> first = read(0, std::min(size_, kCheckedOnOpening));
+  require(header_bytes_ > 0 || !are_halves(first, vocabulary_),
+          "'{}' seems to hold ids of 32 or 64 bits, but a file without a header has ids of 16: "
+          "save them as uint16, or in llm.c's format",
+          path);
 }
 
 TokenFile TokenFile::of_bytes(const std::string& path) { return TokenFile(path); }

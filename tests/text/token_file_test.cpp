@@ -51,6 +51,8 @@ TEST_CASE("a damaged token file is refused by name") {
       {header(20240801, 7, 3) + kWide, "the id 128000 at position 1"},
       {header(20240801, 7, 1) + "\xff\xff\xff\xff", "the id 4294967295"},
       {kNarrow + "x", "even number"},
+      {bytes_of(std::vector<std::uint32_t>(32, 300)), "ids of 32 or 64 bits"},
+      {bytes_of(std::vector<std::int64_t>(16, 300)), "ids of 32 or 64 bits"},
   }));
   const Scratch scratch;
   CHECK_THROWS_WITH(TokenFile(scratch.write("bad.bin", bytes), 50257),

@@ -9,8 +9,8 @@ namespace tessera {
 class TokenFile {
  public:
   /// A file in llm.c's format (GPT-2's of 16 bits, or Llama 3's of 32), or else in nanoGPT's, which
-  /// is 16-bit ids and nothing more. Throws if it is truncated, or if an id near its start is not
-  /// below `vocabulary`.
+  /// is 16-bit ids and nothing more. Throws if it is truncated, or if the ids near its start are
+  /// wider than that, or not below `vocabulary`.
   TokenFile(const std::string& path, std::int64_t vocabulary);
   /// Any file, with each byte as a token.
   static TokenFile of_bytes(const std::string& path);
