@@ -1,7 +1,12 @@
+#include <tessera/factories.h>
 #include <tessera/io/safetensors.h>
 #include <tessera/models/pretrained.h>
+#include <tessera/ops/pointwise.h>
+#include <tessera/ops/reductions.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <set>
 
@@ -47,9 +52,9 @@ std::vector<SafetensorsWrite> published(const LanguageModel& model, const std::s
   return entries;
 }
 
-// Masks and angles, which older files hold beside the weights, and the copy of a tied head.
+// Masks and angles, which older files hold beside the weights.
 bool is_redundant(std::string_view name) {
-  return name == kHead || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
          name.ends_with(".rotary_emb.inv_freq");
 }
 
@@ -70,6 +75,26 @@ void add_reads(const SafetensorsWrite& entry, const StoredTensor& stored,
   }
 }
 
+bool is_token_table(std::string_view name) {
+  return name.ends_with("wte.weight") || name.ends_with("embed_tokens.weight");
+}
+
+// Reads some rows at a time, and each rank its own share of them.
+bool equals_head(const Safetensors& file, const SafetensorsWrite& table) {
+  constexpr std::int64_t kElementsAtOnce = 1 << 22;
+  const Shape shape = file.at(table.name).shape;
+  if (file.at(kHead).shape != shape) return false;
+  const std::int64_t most_rows = std::max<std::int64_t>(kElementsAtOnce / shape[1], 1);
+  for (std::int64_t start = 0; start < shape[0]; start += most_rows) {
+    const Range rows = {0, start, std::min(most_rows, shape[0] - start)};
+    const Tensor own = zeros({rows.length, shape[1]}, table.parts[0].layout());
+    const Tensor heads = zeros_like(own);
+    file.read({{table.name, own, rows}, {kHead, heads, rows}});
+    if (any(own != heads).item<bool>()) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void load_weights(const LanguageModel& model, const std::string& folder) {
@@ -82,8 +107,18 @@ void load_weights(const LanguageModel& model, const std::string& folder) {
   at_place(fmt::format("the weights in '{}' do not fit the model", folder), [&] {
     std::set<std::string> used;
     for (const SafetensorsWrite& entry : published(model, has_prefix ? prefix : "")) {
-      add_reads(entry, file.at(entry.name), reads);
+      // A file may hold a tied table under its own name, the head's, or both.
+      const bool is_head_too =
+          model.config().tied_head && is_token_table(entry.name) && file.find(kHead) != nullptr;
+      const bool is_head_only = is_head_too && file.find(entry.name) == nullptr;
+      add_reads(entry, file.at(is_head_only ? kHead : entry.name), reads);
       used.insert(entry.name);
+      if (!is_head_too) continue;
+      used.insert(kHead);
+      require(is_head_only || equals_head(file, entry),
+              "'{}' differs from '{}', but the model ties them: set \"tie_word_embeddings\" to "
+              "false in config.json",
+              kHead, entry.name);
     }
     for (const StoredTensor& stored : file.entries()) {
       require(used.contains(stored.name) || is_redundant(stored.name), "it has no place for '{}'",
@@ -100,6 +135,17 @@ LanguageModel load_pretrained(const std::string& folder, const Mesh& mesh, Model
   return model;
 }
 
+void check_exportable(const std::string& folder) {
+  at_place(fmt::format("cannot export to '{}'", folder), [&] {
+    std::string existing = io::absolute_path(folder);
+    while (!io::exists(existing) && !io::is_link(existing)) existing = io::folder_of(existing);
+    if (access(io::join_path(existing, ".").c_str(), W_OK) != 0) fail("{}", std::strerror(errno));
+    // Some loaders would go on reading the old files.
+    require(!io::exists(io::join_path(folder, "model.safetensors.index.json")),
+            "it holds another model's indexed weights: remove them, or name another folder");
+  });
+}
+
 void export_pretrained(const LanguageModel& model, const std::string& folder,
                        const ExportOptions& options) {
   const Config& config = model.config();
@@ -112,7 +158,9 @@ void export_pretrained(const LanguageModel& model, const std::string& folder,
 
   const io::Team team = io::Team::of(model.parameters().tensors());
   team.together([&] {
-    if (team.leads()) io::make_folder(folder);
+    if (!team.leads()) return;
+    check_exportable(folder);
+    io::make_folder(folder);
   });
   write_safetensors(folder + "/model.safetensors", entries);
   team.together([&] {

@@ -62,6 +62,36 @@ TEST_CASE("weights of another model are refused before anything changes") {
   CHECK_SAME(table, before);
 }
 
+TEST_CASE("a tied table may be stored as the head, or beside a head that equals it") {
+  const bool is_gpt2 = GENERATE(true, false);
+  const SharedFolder scratch;
+  const Mesh mesh = model_meshes().back();
+  const LanguageModel model =
+      shaken_model(tiny_configs()[is_gpt2 ? 0 : 2], mesh, {.fully_sharded = true});
+  const std::string name = is_gpt2 ? "wte.weight" : "model.embed_tokens.weight";
+  const Tensor table = model.parameters().at(name).detach();
+  models::export_pretrained(model, scratch.path());
+  const Safetensors exported(scratch.path());
+  const auto loaded_with = [&](const Tensor& head, bool keeps_table) {
+    NamedTensors tensors = {
+        {"lm_head.weight", head},
+        {is_gpt2 ? "h.0.attn.bias" : "model.layers.0.self_attn.rotary_emb.inv_freq", ones({2})}};
+    for (const StoredTensor& stored : exported.entries()) {
+      if (keeps_table || stored.name != name) {
+        tensors.emplace_back(stored.name, exported.load(stored.name));
+      }
+    }
+    save_safetensors(scratch.path("model.safetensors"), tensors);
+    return models::load_pretrained(scratch.path(), mesh, {.fully_sharded = true})
+        .parameters()
+        .at(name);
+  };
+  CHECK_SAME(loaded_with(table, true), table);
+  CHECK_SAME(loaded_with(table, false), table);
+  CHECK_THROWS_WITH(loaded_with(where(table == max(table), table + 1, table), true),
+                    Mentions("differs from '" + name));
+}
+
 std::vector<Token> draws(const LanguageModel& model, const models::SamplerOptions& options) {
   models::Sampler sampler(model, {3, 1}, options);
   std::vector<Token> tokens(12);

@@ -30,7 +30,8 @@ SpecialTokens read_special_tokens(const std::string& path);
 std::string config_json(const Config& config, const SpecialTokens& special = {}, DType dtype = f32);
 
 /// Overwrites the model's parameters with the folder's weights, of which each rank reads only its
-/// own slices. Throws before anything changes if one is missing, misshapen or left over.
+/// own slices. Throws before anything changes if one is missing, misshapen or left over, or if
+/// two that the model ties differ.
 void load_weights(const LanguageModel& model, const std::string& folder);
 
 /// The model in `folder`, on `mesh`.
@@ -43,6 +44,10 @@ struct ExportOptions {
   /// By default that of the parameters.
   std::optional<DType> dtype = {};
 };
+
+/// Throws if `export_pretrained` could not write there, or would leave an indexed model's files
+/// beside its own. It writes nothing, so call it before the work whose result is to be exported.
+void check_exportable(const std::string& folder);
 
 /// Writes a folder that `transformers` and `load_pretrained` read, making it if need be. All ranks
 /// of the model call it, and each writes only its own slices. Each file appears whole or not at
