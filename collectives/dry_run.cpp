@@ -1,5 +1,6 @@
 #include "collectives/dry_run.h"
 
+#include <tessera/dry_run.h>
 #include <tessera/mesh.h>
 
 #include <algorithm>
@@ -25,6 +26,8 @@ int number_in(const char* name, int lowest, int highest) {
 }
 
 }  // namespace
+
+bool is_dry_run() { return this_process.dry_run; }
 
 void start_dry_run(int ranks, int rank) {
   const int per_host = std::min(ranks, topology().ranks_per_host);

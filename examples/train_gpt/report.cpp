@@ -1,5 +1,7 @@
 #include "report.h"
 
+#include <tessera/dry_run.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -52,7 +54,7 @@ std::uintmax_t bytes_up_to(const std::string& path, std::int64_t step) {
 Report::Report(const Options& options, std::int64_t resumed)
     : options_(options), resumed_(resumed) {
   if (resumed > 0) ts::println("Resumed '{}' at step {}.", *options.checkpoint, resumed);
-  if (!options.log || ts::rank() != 0) return;
+  if (!options.log || ts::rank() != 0 || ts::is_dry_run()) return;
   const std::string& path = *options.log;
   log_.open(path, resumed > 0 ? std::ios::app : std::ios::trunc);
   require_written(log_, path);
