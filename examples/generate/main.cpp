@@ -11,6 +11,7 @@
 #include <chrono>
 #include <filesystem>
 #include <sstream>
+#include <thread>
 
 #include "../common/command_line.h"
 #include "../common/printable.h"
@@ -125,11 +126,14 @@ void generate(const Options& options) {
   printer.finish();
 
   if (ts::rank() != 0) return;
+  const Clock::time_point last = Clock::now();
+  // mpirun forwards the two streams apart, and would put these lines in the middle of the text.
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
   fmt::print(stderr, "Loaded in {:.2f} s, and read {} tokens in {:.2f} s.\n",
              seconds_between(started, loaded), prompt.size(), seconds_between(loaded, first));
   if (count > 1) {
     fmt::print(stderr, "Wrote {} tokens, at {:.1f} tokens/s.\n", count,
-               (count - 1) / seconds_between(first, Clock::now()));
+               (count - 1) / seconds_between(first, last));
   }
 }
 
