@@ -39,7 +39,7 @@ bool is_from_windows(const ts::TokenFile& bytes) {
   const Corpus::Tokens first = bytes.read(0, std::min<std::int64_t>(bytes.size(), 1 << 16));
   const std::string head(first.begin(), first.end());
   return head.starts_with("\xEF\xBB\xBF") || head.starts_with("\xFF\xFE") ||
-         head.substr(0, head.find('\n') + 1).ends_with("\r\n");
+         head.starts_with("\xFE\xFF") || head.substr(0, head.find('\n') + 1).ends_with("\r\n");
 }
 
 }  // namespace

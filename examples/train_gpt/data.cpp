@@ -48,7 +48,7 @@ std::vector<Batch> Data::validation_batches(const ts::Layout& layout) const {
   const std::int64_t passages = (validation_->size() - 1) / options_.context;
   const std::int64_t count = std::min(passages, options_.val_batches * options_.batch);
   std::vector<std::int64_t> starts(count);
-  for (std::int64_t i = 0; i < count; ++i) starts[i] = i * (passages / count) * options_.context;
+  for (std::int64_t i = 0; i < count; ++i) starts[i] = i * passages / count * options_.context;
   const std::int64_t parts = (count * options_.accumulate + options_.batch - 1) / options_.batch;
   return batches(*validation_, starts, parts, layout);
 }

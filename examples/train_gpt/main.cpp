@@ -4,6 +4,7 @@
 //   mpirun -n 4 train_gpt --fsdp --init gpt2/ --data book.txt --checkpoint run/ --export tuned/
 //
 // This reads like a program for one device, and every mesh gives the same losses up to rounding.
+#include <tessera/dry_run.h>
 #include <tessera/gradients.h>
 #include <tessera/models/sampling.h>
 #include <tessera/nn.h>
@@ -48,6 +49,18 @@ double validate(const LanguageModel& model, const Data& data) {
   return loss;
 }
 
+void print_validation(const LanguageModel& model, const Data& data, const Options& options) {
+  if (data.validation()) {
+    ts::println("Validation loss: {:.4f}", validate(model, data));
+  } else if (!options.data) {
+    ts::println(
+        "No validation loss: the story is so short that a model can only learn it by heart.\n"
+        "Give --data a longer text to see how well it predicts what it has not read.");
+  } else if (options.val_batches > 0) {
+    ts::println("No validation loss: a tenth of the data is less than one passage.");
+  }
+}
+
 // Returns false if it was stopped by SIGTERM.
 bool train(const LanguageModel& model, Data& data, const Options& options) {
   ts::nn::AdamW optimizer(model.parameters(), options.adamw);
@@ -72,8 +85,9 @@ bool train(const LanguageModel& model, Data& data, const Options& options) {
 
     Step done = {step, loss.item<float>(), ts::comm_stats() - before};
     ts::require(std::isfinite(done.loss + norm.item<float>()),
-                "at step {} the loss is {} and the gradient's norm {}: try a lower --lr", step,
-                done.loss, norm.item<float>());
+                "at step {} the loss is {} and the gradient's norm {}: {}", step, done.loss,
+                norm.item<float>(),
+                step == 1 ? "the model's weights are damaged" : "try a lower --lr");
     if (data.validation() && options.val_every > 0 && step % options.val_every == 0) {
       done.val_loss = validate(model, data);
     }
@@ -119,9 +133,9 @@ int main(int argc, char** argv) {
     if (options->export_to) {
       ts::models::export_pretrained(model, *options->export_to,
                                     {.tokenizer = data.tokenizer(), .special = options->special});
-      ts::println("Exported the model to '{}'.", *options->export_to);
+      if (!ts::is_dry_run()) ts::println("Exported the model to '{}'.", *options->export_to);
     }
-    if (data.validation()) ts::println("Validation loss: {:.4f}", validate(model, data));
+    print_validation(model, data, *options);
     if (options->sample > 0 && data.tokenizer()) {
       ts::println("\nThe model writes:\n\n{}", printable(write_sample(model, data, *options)));
     }

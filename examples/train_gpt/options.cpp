@@ -1,8 +1,5 @@
 #include "options.h"
 
-#include <unistd.h>
-
-#include <cstring>
 #include <filesystem>
 
 #include "../common/command_line.h"
@@ -59,21 +56,20 @@ bool is_same_file(const Options::Path& a, const Options::Path& b) {
 
 // What would fail at the end, or destroy an input, is refused before the first step.
 void check_outputs(const Options& options) {
-  ts::require(
-      !is_same_file(options.log, options.data) && !is_same_file(options.log, options.val_data),
-      "--log would overwrite the data file '{}'", options.log.value_or(""));
+  for (const Options::Path& input : {options.data, options.val_data, options.config}) {
+    ts::require(!is_same_file(options.log, input), "--log would overwrite the input '{}'",
+                input.value_or(""));
+  }
   if (!options.export_to) return;
   const std::string& folder = *options.export_to;
+  ts::models::check_exportable(folder);
   ts::require(!is_same_file(folder, options.init),
               "--export would overwrite the model that --init reads, '{}': name another folder",
               folder);
-  ts::require(!folder.empty(), "--export needs the name of a folder");
-  fs::path existing = fs::absolute(folder);
-  std::error_code absent;
-  while (!fs::exists(existing, absent)) existing = existing.parent_path();
-  if (access((existing / ".").c_str(), W_OK) != 0) {
-    ts::fail("cannot export to '{}': {}", folder, std::strerror(errno));
-  }
+  ts::require(!is_same_file(folder, options.config) &&
+                  !is_same_file(folder + "/config.json", options.config),
+              "--export would overwrite the file that --config reads, in '{}': name another folder",
+              folder);
 }
 
 }  // namespace
@@ -146,6 +142,10 @@ std::optional<Options> parse_options(int argc, char** argv) {
               options.accumulate, options.batch);
   ts::require(options.checkpoint || !line.has("--save-every"),
               "--save-every needs --checkpoint, the folder to save in");
+  // A model learns the story by heart, so its loss on the rest would only mislead.
+  if (!options.data && !options.val_data && options.val_every == 0 && !line.has("--val-batches")) {
+    options.val_batches = 0;
+  }
   choose_model(line, options);
   check_outputs(options);
   return options;
