@@ -1,11 +1,13 @@
 #include "src/array/kernels/attention.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <utility>
 
+#include "src/array/elementwise.h"
 #include "src/cpu/attention_rows.h"
 #include "src/cpu/runs.h"
 #include "src/cpu/threads.h"
@@ -17,6 +19,10 @@ namespace {
 
 constexpr std::int64_t kMostRows = 96;
 constexpr std::int64_t kBlockKeys = 256;
+// With fewer key heads than this, the gradient cuts their queries into parts for the threads. Each
+// part has sums of its own, which fewer rows would not repay.
+constexpr std::int64_t kEnoughTasks = 16;
+constexpr std::int64_t kLeastRowsInPart = 448;
 
 using PerRow = std::array<double, kMostRows>;
 
@@ -42,9 +48,12 @@ class Scorer : protected Sizes {
  protected:
   explicit Scorer(const kernels::Attention& call) : Sizes(call), call_(call) {}
 
-  void load_keys(std::int64_t batch, std::int64_t key_head) {
+  // False if they are loaded already.
+  bool load_keys(std::int64_t batch, std::int64_t key_head) {
+    if (std::exchange(loaded_, batch * heads + key_head) == batch * heads + key_head) return false;
     keys_across_ =
         at_hand(key_buffer_, matrix_of(call_.key, batch, key_head).transposed(), size, seen_keys);
+    return true;
   }
 
   // Keys or values in `buffer`. A few rows, as in decoding, read them where they lie instead.
@@ -93,6 +102,7 @@ class Scorer : protected Sizes {
   const Buffer scores_{block_rows, block_keys, dtype};
   Matrix mask_;
   std::int64_t visible_ = 0;
+  std::int64_t loaded_ = -1;
 };
 
 class Forward : Scorer {
@@ -128,8 +138,7 @@ class Forward : Scorer {
 
  private:
   void load_key_head(std::int64_t batch, std::int64_t key_head) {
-    if (std::exchange(loaded_, batch * heads + key_head) == batch * heads + key_head) return;
-    load_keys(batch, key_head);
+    if (!load_keys(batch, key_head)) return;
     values_ =
         at_hand(value_buffer_, matrix_of(call_.value, batch, key_head), seen_keys, value_size);
   }
@@ -139,32 +148,42 @@ class Forward : Scorer {
   const Buffer value_buffer_{seen_keys, value_size, dtype};
   Matrix values_;
   const Buffer mixed_{block_rows, value_size, dtype};
-  std::int64_t loaded_ = -1;
 };
 
-// One thread has a key head to itself, so its sums have one order.
+// One thread has a part of a key head to itself, so its sums have one order.
 class Gradient : Scorer {
  public:
-  Gradient(const kernels::Attention& call, const kernels::AttentionGradients& gradients)
-      : Scorer(call), gradients_(gradients) {}
+  Gradient(const kernels::Attention& call, const kernels::AttentionGradients& gradients,
+           std::int64_t parts)
+      : Scorer(call), gradients_(gradients), parts_(parts) {}
 
-  void run(std::int64_t batch, std::int64_t key_head) {
-    load_keys(batch, key_head);
-    pack(keys_.matrix, matrix_of(call_.key, batch, key_head), seen_keys, size);
-    pack(values_across_.matrix, matrix_of(call_.value, batch, key_head).transposed(), value_size,
-         seen_keys);
+  void run(std::int64_t batch, std::int64_t key_head, std::int64_t part, const Matrix& to_keys,
+           const Matrix& to_values) {
+    load_key_head(batch, key_head);
     grad_keys_.clear();
     grad_values_.clear();
     const std::int64_t start = key_head * call_.group - call_.first_head;
     const std::int64_t end = std::min(heads, start + call_.group);
+    std::int64_t turn = 0;
     for (std::int64_t head = std::max<std::int64_t>(start, 0); head < end; ++head) {
-      for (std::int64_t first = 0; first < rows; first += block_rows) run_rows(batch, head, first);
+      for (std::int64_t first = 0; first < rows; first += block_rows) {
+        // Parts take turns back and forth, since later rows cost more under a causal mask.
+        const std::int64_t place = turn++ % (2 * parts_);
+        if (std::min(place, 2 * parts_ - 1 - place) == part) run_rows(batch, head, first);
+      }
     }
-    unpack(matrix_of(gradients_.key, batch, key_head), grad_keys_.matrix, keys, size);
-    unpack(matrix_of(gradients_.value, batch, key_head), grad_values_.matrix, keys, value_size);
+    unpack(to_keys, grad_keys_.matrix, keys, size);
+    unpack(to_values, grad_values_.matrix, keys, value_size);
   }
 
  private:
+  void load_key_head(std::int64_t batch, std::int64_t key_head) {
+    if (!load_keys(batch, key_head)) return;
+    pack(keys_.matrix, matrix_of(call_.key, batch, key_head), seen_keys, size);
+    pack(values_across_.matrix, matrix_of(call_.value, batch, key_head).transposed(), value_size,
+         seen_keys);
+  }
+
   void run_rows(std::int64_t batch, std::int64_t head, std::int64_t first) {
     const auto rows_of = [&](const Array& array) {
       return matrix_of(array, batch, head).from(first, 0);
@@ -206,6 +225,7 @@ class Gradient : Scorer {
   }
 
   const kernels::AttentionGradients& gradients_;
+  std::int64_t parts_;
   const Buffer keys_{seen_keys, size, dtype};
   const Buffer values_across_{value_size, seen_keys, dtype};
   const Buffer out_{block_rows, value_size, dtype};
@@ -236,14 +256,33 @@ void attention(const kernels::Attention& call, const Array& out, const Array& lo
 void attention_backward(const kernels::Attention& call,
                         const kernels::AttentionGradients& gradients) {
   const std::int64_t key_heads = call.key.size(1);
+  const std::int64_t tasks = call.query.size(0) * key_heads;
+  const std::int64_t rows = call.group * call.query.size(2);
+  const auto parts = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(
+      std::max<std::int64_t>(1, std::min(kEnoughTasks / tasks, rows / kLeastRowsInPart))));
+  const auto terms_of = [&](const Array& total) {
+    if (parts == 1) return total.unsqueeze(0);
+    Shape shape = total.shape();
+    shape.insert(shape.begin(), parts);
+    return Array(shape, accumulator_of(total.dtype()), Device::cpu);
+  };
+  const Array keys = terms_of(gradients.key);
+  const Array values = terms_of(gradients.value);
+
   const auto run = [&](std::int64_t begin, std::int64_t end) {
-    Gradient gradient(call, gradients);
+    Gradient gradient(call, gradients, parts);
     for (std::int64_t task = begin; task < end; ++task) {
-      gradient.run(task / key_heads, task % key_heads);
+      const std::int64_t part = task % parts;
+      const std::int64_t batch = task / parts / key_heads;
+      const std::int64_t head = task / parts % key_heads;
+      gradient.run(batch, head, part, matrix_of(keys.select(0, part), batch, head),
+                   matrix_of(values.select(0, part), batch, head));
     }
   };
-  parallel_for(call.query.size(0) * key_heads,
-               grain_for(8 * call.group * call.query.size(2) * call.key.size(2)), run);
+  parallel_for(tasks * parts, grain_for(8 * rows / parts * call.key.size(2)), run);
+  if (parts == 1) return;
+  reduce_into(gradients.key.unsqueeze(0), keys, Reduce::sum);
+  reduce_into(gradients.value.unsqueeze(0), values, Reduce::sum);
 }
 
 const bool registered = kernels::attention.implement(Device::cpu, attention) &&

@@ -78,6 +78,14 @@ TEST_CASE("attention carries its sums across blocks, and past masked ones") {
              plain_attention(inputs, false), 2e-5);
 }
 
+TEST_CASE("the gradient of a few long heads adds up over its parts") {
+  const std::int64_t heads = GENERATE(1, 4);
+  Arbitrary any(static_cast<int>(heads));
+  const Inputs inputs = {any.normal({heads, 1900 / heads + 1, 8}), any.normal({1, 270, 8}),
+                         any.normal({1, 270, 5})};
+  check_attention(any, inputs, heads == 4, true);
+}
+
 TEST_CASE("scores too large for exp pick the best key") {
   const Tensor keys = tensor({{1e3F}, {3e3F}, {-2e3F}});
   CHECK_SAME(scaled_dot_product_attention(tensor({{1.0F}, {-1.0F}}), keys, keys),
@@ -127,7 +135,8 @@ TEST_CASE("attention never holds all the scores") {
 }
 
 TEST_CASE("attention's bits do not depend on the number of threads") {
-  const Tensor x = Arbitrary(1).normal({3, 200, 16}).requires_grad_();
+  const std::int64_t rows = GENERATE(200, 910);
+  const Tensor x = Arbitrary(1).normal({3, rows, 16}).requires_grad_();
   check_any_thread_count([&]() -> Inputs {
     const Tensor y = scaled_dot_product_attention(x, x, x, {.is_causal = true});
     return {y, grad({sum(y * y)}, {x})[0]};
