@@ -3,6 +3,8 @@
 #include <cstring>
 #include <vector>
 
+#include "src/cpu/cache_share.h"
+
 namespace tessera::cpu {
 namespace {
 
@@ -15,6 +17,9 @@ constexpr std::int64_t kLoopElements = 256;
 constexpr int kMostJumps = 64;
 // Smaller operands are likely to be in the second-level cache.
 constexpr std::int64_t kLeastPrefetched = 1 << 16;
+// More streams than this keep the last-level cache busy by themselves, and prefetching them pays
+// only if they come from memory.
+constexpr std::size_t kFewStreams = 6;
 
 constexpr std::int64_t in_whole_lines(std::int64_t bytes) {
   return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -126,6 +131,11 @@ void Interpreter::find_streams(const Iteration& walk, Extent largest) {
   }
   // The processor follows a single one better by itself.
   if (stream_count_ == 1) stream_count_ = 0;
+  if (stream_count_ <= kFewStreams) return;
+  std::int64_t bytes = 0;
+  for (const Stream& stream : std::span(streams_, stream_count_))
+    bytes += walk.count() * stream.values->pace;
+  if (!outgrows_own_cache(bytes)) stream_count_ = 0;
 }
 
 inline void Interpreter::bind_source(const Instruction& instruction, Place& place,

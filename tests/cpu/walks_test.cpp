@@ -167,6 +167,25 @@ TEST_CASE("outputs too large for the caches are written whole") {
   CHECK((values_of<float>(turned_back) == values));
 }
 
+TEST_CASE("several results, and narrow ones, pass the caches as they are made") {
+  const Device device = GENERATE(from_range(devices()));
+  const int64_t columns = GENERATE(4160, 4099);
+  const Shape shape = {8'000'000 / 4 / columns, columns};
+  Arbitrary any(0, device);
+  std::vector<float> values(shape.numel());
+  for (float& value : values) value = static_cast<float>(any.below(100));
+  const Array x = *array_of(values, device).view(shape);
+  const Array bias = x.select(0, 0);
+  const Array wide(shape, f32, device), narrow(shape, bf16, device), same(shape, f32, device);
+  evaluate({&wide, &narrow, &same}, {&x, &bias}, {}, f32, [](const Exprs& in) -> Exprs {
+    return {in[0] + in[1], in[0] + in[1], in[0]};
+  });
+  CHECK((values_of<float>(same) == values));
+  for (int64_t i = shape.numel() - 1; i >= 0; --i) values[i] += values[i % columns];
+  CHECK((values_of<float>(wide) == values));
+  CHECK((values_of<float>(narrow) == values));
+}
+
 double combine(Reduce reduce, double a, double b) {
   switch (reduce) {
     case Reduce::sum:
