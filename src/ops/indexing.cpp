@@ -159,7 +159,7 @@ void embedding_gradient(const Arguments& args, Backward& backward) {
   const Tensor indices = backward.saved("input"), &rows = backward.grad();
   const Spec& table = backward.spec("weight");
   const Tensor total = this_thread_totals->take(backward.next[args.operand("weight")],
-                                                layout_for_rows(table->layout, rows));
+                                                layout_for_rows(table->layout.resolved(), rows));
   backward.set("weight", kEmbeddingBackward(indices, like(table), padding_idx, rows, total,
                                             total.defined() ? Out(total) : Out()));
 }
