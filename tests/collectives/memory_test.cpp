@@ -81,10 +81,19 @@ TEST_CASE("the room for tensors is the least that the host and the control group
   write("sys/fs/cgroup/job/memory.current", "40000\n");
   write("sys/fs/cgroup/job/memory.stat", "anon 9\ninactive_file 200\nactive_file 30\n");
   CHECK(room() == 10230 + 1024);
+  write("sys/fs/cgroup/job/memory.stat", "active_file 30\nslab_reclaimable 7\nslab 900\n");
+  write("sys/fs/cgroup/job/step/memory.swap.max", "600\n");
+  write("sys/fs/cgroup/job/step/memory.swap.current", "100\n");
+  CHECK(room() == 10037 + 500);
+  write("sys/fs/cgroup/job/step/memory.swap.max", "max\n");
 
   // A container sees its own group at the top.
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "8000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "3000\n");
   write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 500\n");
   CHECK(room() == 5500 + 1024);
+  write("sys/fs/cgroup/memory/memory.kmem.usage_in_bytes", "40\n");
+  write("sys/fs/cgroup/memory/memory.memsw.limit_in_bytes", "8100\n");
+  write("sys/fs/cgroup/memory/memory.memsw.usage_in_bytes", "3010\n");
+  CHECK(room() == 5540 + 90);
 }
