@@ -153,6 +153,7 @@ Collective::Collective(const Group& group, Device device, const Terms& terms)
 }
 
 Collective::~Collective() {
+  if (!own_channel_) static_cast<SharedChannel*>(channel_)->end_collective();
   if (observed_ && Observer::current() != nullptr && std::uncaught_exceptions() == 0)
     Observer::current()->on_exchange(*observed_);
 }

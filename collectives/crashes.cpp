@@ -26,6 +26,8 @@ constexpr Crash kCrashes[] = {{SIGSEGV, "SIGSEGV (a bad memory access)"},
                               {SIGILL, "SIGILL (an illegal instruction)"},
                               {SIGABRT, "SIGABRT (a call of abort)"}};
 
+constinit pid_t process_of_rank = 0;
+
 // The heap may be broken, so nothing here allocates.
 template <class... Args>
 void say(fmt::format_string<Args...> format, Args&&... args) {
@@ -53,7 +55,7 @@ void describe(int signal) {
   backtrace_symbols_fd(frames.data() + kOwnFrames, count - kOwnFrames, STDERR_FILENO);
 }
 
-void on_crash(int signal) {
+void report(int signal) {
   static constinit std::atomic<bool> has_crashed = false;
   Job* job = Job::current();
   if (!has_crashed.exchange(true) && (job == nullptr || job->claim_last_word_on_host())) {
@@ -61,6 +63,11 @@ void on_crash(int signal) {
   } else {
     sleep(kDeferSeconds);
   }
+}
+
+void on_crash(int signal) {
+  // A child that the program forks is no rank, and does not have the job's shared memory.
+  if (getpid() == process_of_rank) report(signal);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -78,6 +85,7 @@ std::vector<int> unhandled_crash_signals() {
 }
 
 void report_crashes(const std::vector<int>& signals) {
+  process_of_rank = getpid();
   // Its first call loads a library.
   void* frame = nullptr;
   backtrace(&frame, 1);

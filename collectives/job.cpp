@@ -166,7 +166,6 @@ void Job::finish() {
 
   if (has_used_gpu_) gpu_transport->close();
   watch.close();
-  shared.reset();
   check_mpi(MPI_Comm_free(&communicator));
   abandon();
   delete this;
@@ -174,6 +173,7 @@ void Job::finish() {
 
 void Job::abandon() {
   current_ = nullptr;
+  shared.reset();
   this_process = {};
   set_hosts({});
 }

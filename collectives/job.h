@@ -19,7 +19,7 @@ class Job {
   void settle();
   // A last checked exchange, after which it frees what it holds. Collective.
   void finish();
-  // Leaves the job without a word to the others, and frees nothing.
+  // Leaves the job without a word to the others, and frees only its view of shared memory.
   void abandon();
   // For a rank that is about to end the job: whether it should be the one to say why.
   bool claim_last_word();

@@ -163,6 +163,18 @@ void Passage::combine(const Slice& slice, const Array*& arrived) const {
 
 void Passage::finish() {
   check_thread();
+  if (failure_) std::rethrow_exception(failure_);
+  try {
+    run_rounds();
+  } catch (...) {
+    // A started passage outlives the exception, but must not keep its channel.
+    failure_ = std::current_exception();
+    collective_.reset();
+    throw;
+  }
+}
+
+void Passage::run_rounds() {
   if (!collective_) begin();
   while (!current_.empty() || !previous_.empty()) {
     const Array* arrived = collective_->finish().data();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+
 #include "collectives/route.h"
 
 namespace tessera::comm {
@@ -26,6 +28,7 @@ class Passage {
 
   // Starts it. The passengers must stay where they are until it has finished.
   Passage(std::span<const Passenger* const> passengers, Mode mode);
+  // Once it has thrown, it throws the same again.
   void finish();
 
  private:
@@ -41,6 +44,7 @@ class Passage {
   void begin();
   Slices next_slices();
   void start_round();
+  void run_rounds();
   void list_first_phase(const Slice& slice);
   void list_second_phase(const Slice& slice);
   void combine(const Slice& slice, const Array*& arrived) const;
@@ -51,6 +55,7 @@ class Passage {
   const bool shares_memory_;
   const std::int64_t round_bytes_;
   std::optional<Collective> collective_;
+  std::exception_ptr failure_;
 
   std::size_t next_passenger_ = 0;
   int next_index_ = 0;

@@ -15,28 +15,35 @@ using cpu::round_up;
 constexpr std::int64_t kHugePage = cpu::HugePages::kPageBytes;
 constexpr std::int64_t kMostWindowBytes = 16 << 20;
 
+std::byte* map_segment(const MemoryFile::Address& address, std::int64_t bytes) {
+  const int descriptor = MemoryFile::open(address);
+  if (descriptor < 0) return nullptr;
+  std::byte* start = cpu::map_file(descriptor, 0, bytes, true);
+  close(descriptor);
+  // A core dump would fill every page of every rank's segment.
+  if (start != nullptr) madvise(start, bytes, MADV_DONTDUMP);
+  return start;
+}
+
 }  // namespace
 
 PeerMemory::Offer PeerMemory::offer(std::int64_t segment_bytes) {
-  MemoryFile& file = MemoryFile::own();
-  return {file.address(), file.reserve(segment_bytes).value_or(-1)};
+  return {MemoryFile::own().address(), MemoryFile::create(round_up(segment_bytes, kHugePage))};
 }
 
 PeerMemory::PeerMemory(const std::vector<Offer>& offers, std::int64_t segment_bytes)
-    : segment_bytes_(round_up(segment_bytes, kHugePage)) {
+    : segment_bytes_(round_up(segment_bytes, kHugePage)),
+      own_segment_descriptor_(offers[this_process.local_rank].segment.descriptor) {
   for (const Offer& offer : offers) {
-    File& file = files_.emplace_back();
-    if (offer.segment >= 0) file.descriptor = MemoryFile::open(offer.file);
-    if (file.descriptor >= 0) {
-      file.segment = cpu::map_file(file.descriptor, offer.segment, segment_bytes_, true);
-    }
-    is_complete_ &= file.segment != nullptr;
+    const File& file = files_.emplace_back(
+        File{MemoryFile::open(offer.blocks), map_segment(offer.segment, segment_bytes_)});
+    is_complete_ &= file.descriptor >= 0 && file.segment != nullptr;
   }
 }
 
 PeerMemory::~PeerMemory() {
   unmap_windows();
-  if (std::byte* own = segment(this_process.local_rank)) madvise(own, segment_bytes_, MADV_REMOVE);
+  if (own_segment_descriptor_ >= 0) close(own_segment_descriptor_);
   for (const File& file : files_) {
     if (file.segment != nullptr) munmap(file.segment, segment_bytes_);
     if (file.descriptor >= 0) close(file.descriptor);

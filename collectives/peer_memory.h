@@ -11,17 +11,16 @@ namespace tessera::comm {
 // The memory files of a host's ranks, as one of them sees them. Owners are local ranks.
 class PeerMemory {
  public:
-  // What each rank tells the others: its file, and where in that its segment lies.
+  // What each rank tells the others: the file of its blocks, and that of its segment.
   struct Offer {
-    cpu::MemoryFile::Address file;
-    std::int64_t segment = -1;
+    cpu::MemoryFile::Address blocks;
+    cpu::MemoryFile::Address segment;
   };
 
-  // A new segment of zeros, which all ranks of the host will keep mapped.
+  // A new segment of zeros, which all ranks of the host will keep mapped. It goes with the last.
   static Offer offer(std::int64_t segment_bytes);
 
   PeerMemory(const std::vector<Offer>& offers, std::int64_t segment_bytes);
-  // Gives back the segments, which no rank may use any more.
   ~PeerMemory();
   PeerMemory(const PeerMemory&) = delete;
   PeerMemory& operator=(const PeerMemory&) = delete;
@@ -50,6 +49,7 @@ class PeerMemory {
   void unmap_windows();
 
   std::int64_t segment_bytes_;
+  int own_segment_descriptor_;
   std::vector<File> files_;
   bool is_complete_ = true;
   std::vector<Window> windows_;

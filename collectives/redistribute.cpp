@@ -108,7 +108,7 @@ class Batch final : public Moving {
     if (std::uncaught_exceptions() > 0) return;
     try {
       finish_passages();
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       // The job has failed, and its next collective says so again.
     }
   }

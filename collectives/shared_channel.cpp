@@ -57,6 +57,8 @@ std::int64_t slot_bytes(int ranks, bool lends) {
 struct SharedChannel::Mailbox {
   std::array<Notice, kSlots> notices;
   Counter notices_read;
+  // What the notices up to this one have lent may have been overwritten since.
+  Counter notices_withdrawn;
 
   static std::int64_t bytes_before_outbox(int ranks) {
     return round_up(sizeof(Counter) + ranks * sizeof(Mailbox), kPage);
@@ -84,6 +86,7 @@ struct SharedChannel::Neighbour {
   Meeting meeting;
   const Notice* notice = nullptr;
   int arrays_read = 0;
+  bool has_lent = false;
 };
 
 std::int64_t SharedChannel::slack(int group_size, int dimensions) {
@@ -141,10 +144,14 @@ bool SharedChannel::claim_last_word() {
   return reinterpret_cast<Counter*>(neighbours_[0].segment)->value.fetch_add(1) == 0;
 }
 
-void SharedChannel::begin_collective(const Handshake& handshake) {
-  // An exception may have cut the last one short.
+void SharedChannel::end_collective() noexcept {
   forget_round();
-  handshake_ = handshake;
+  if (lent_.empty()) return;
+  for (const Neighbour& reader : neighbours_) {
+    reader.to->notices_withdrawn.value.store(reader.notices_written, std::memory_order_relaxed);
+  }
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  lent_.clear();
 }
 
 void SharedChannel::wait_for_slot(int slot) {
@@ -184,8 +191,9 @@ std::uint32_t SharedChannel::put(Array part) {
   return place | kIsLoan;
 }
 
-Array SharedChannel::take(const Neighbour& sender, std::uint32_t place, const Array& like) {
+Array SharedChannel::take(Neighbour& sender, std::uint32_t place, const Array& like) {
   if ((place & kIsLoan) == 0) return sender.outbox.reinterpret(like.dtype(), like.shape(), place);
+  sender.has_lent = true;
   const auto* loan = reinterpret_cast<const std::int64_t*>(sender.outbox.data() + place - kIsLoan);
   return memory_->view(local_rank_of_[sender.rank], loan[0], like,
                        Dims(loan + 1, loan + 1 + like.rank()));
@@ -280,12 +288,24 @@ std::span<const Array> SharedChannel::finish() {
   return expected_;
 }
 
+// A lender that has left with an exception has not waited for this rank to read.
+void SharedChannel::check_loans() {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  for (const Neighbour* sender : senders_) {
+    if (sender->has_lent && sender->from->notices_withdrawn.value.load(std::memory_order_relaxed) >=
+                                sender->notices_read) {
+      watch_.give_up_on(sender->meeting);
+    }
+  }
+}
+
 // What was lent may be written as soon as the round is over.
 void SharedChannel::end_round() {
+  check_loans();
   forget_round();
   memory_->trim();
   if (lent_.empty()) return;
-  for (int slot = 0; slot < kSlots; ++slot) wait_for_slot(slot);
+  wait_for_slot((slot_ + kSlots - 1) % kSlots);
   lent_.clear();
 }
 
@@ -295,6 +315,7 @@ void SharedChannel::forget_round() {
     sender->is_sender = false;
     sender->notice = nullptr;
     sender->arrays_read = 0;
+    sender->has_lent = false;
   }
   for (Neighbour* receiver : receivers_) receiver->offsets.clear();
   used_ = 0;

@@ -30,7 +30,9 @@ class SharedChannel final : public Channel {
   // Whether this rank is the first of its host to ask.
   bool claim_last_word();
 
-  void begin_collective(const Handshake& handshake);
+  void begin_collective(const Handshake& handshake) { handshake_ = handshake; }
+  // If an exception has cut a round short, it takes back what that has lent.
+  void end_collective() noexcept;
   void send(std::span<const int> peers, Array part) override;
   void receive(int peer, Array into) override;
   void expect(int peer, const Shape& shape, DType dtype) override;
@@ -38,7 +40,7 @@ class SharedChannel final : public Channel {
   std::span<const Array> finish() override;
   void end_round() override;
 
-  // No rank of the host may use the channel any more.
+  // The other ranks may go on using theirs.
   ~SharedChannel() override;
 
  private:
@@ -56,7 +58,8 @@ class SharedChannel final : public Channel {
                 Watch& watch);
   void wait_for_slot(int slot);
   std::uint32_t put(Array part);
-  Array take(const Neighbour& sender, std::uint32_t place, const Array& like);
+  Array take(Neighbour& sender, std::uint32_t place, const Array& like);
+  void check_loans();
   void forget_round();
   std::int64_t reserve(std::int64_t bytes);
   void add_incoming(int peer, Array array, bool is_expected);
@@ -80,7 +83,7 @@ class SharedChannel final : public Channel {
   std::vector<Neighbour*> senders_;
   std::vector<Incoming> incoming_;
   std::vector<Array> expected_;
-  // Kept until their readers are done, even if the round is cut short.
+  // Kept until their readers are done.
   std::vector<Array> lent_;
 };
 

@@ -219,6 +219,14 @@ void Watch::give_up(const std::string& verdict) {
   throw Error(verdict);
 }
 
+void Watch::give_up_on(const Meeting& meeting) {
+  // That rank knows the cause, so it is given time to tell it or to end the job.
+  const double end = now() + kAskAfter;
+  wait_slowly([&] { return now() >= end; }, [&] { return std::vector{meeting}; }, {});
+  give_up(fmt::format("rank {} has left {} half-way, with an exception", meeting.peer,
+                      describe(meeting.entry)));
+}
+
 bool Watch::claim_last_word() {
   const auto listen = [&] {
     while (const std::optional<Note> note = post_.poll()) {

@@ -38,6 +38,8 @@ class Watch {
   bool has_failed() const { return !verdict_.empty(); }
   // Makes this and every later wait of every rank throw `verdict`.
   void condemn(const std::string& verdict);
+  // Fails the job, since a rank has left `meeting` half-way with an exception.
+  [[noreturn]] void give_up_on(const Meeting& meeting);
 
   // For a rank that is about to end the job: whether it should be the one to say why.
   bool claim_last_word();

@@ -1,6 +1,7 @@
 #include "src/array/backend.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <atomic>
 #include <cerrno>
@@ -24,7 +25,11 @@ constexpr std::int64_t kAmple = std::int64_t{1} << 60;
 
 std::int64_t room_for_blocks() {
   static const char* const setting = std::getenv("TESSERA_CHECK_MEMORY");
-  return setting != nullptr && std::strcmp(setting, "0") == 0 ? kAmple : memory_room() - kStep;
+  if (setting == nullptr || std::strcmp(setting, "0") != 0) return memory_room() - kStep;
+  // Linux refuses more than this of a process's own memory, but not of a memory file.
+  struct sysinfo host = {};
+  if (sysinfo(&host) != 0) return kAmple;
+  return static_cast<std::int64_t>((host.totalram + host.totalswap) * host.mem_unit);
 }
 
 // Takes a block's pages now, and keeps an eye on the room, since other ranks may be doing the same.
@@ -77,7 +82,7 @@ class HostBackend final : public Backend {
   }
   void release(void* block, std::size_t bytes) override {
     if (bytes < kLargeBlock) return std::free(block);
-    if (!MemoryFile::own().release(static_cast<std::byte*>(block)))
+    if (!MemoryFile::own().release(static_cast<std::byte*>(block), bytes))
       huge_pages_.release(block, bytes);
   }
 

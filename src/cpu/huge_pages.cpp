@@ -43,6 +43,7 @@ void HugePages::unmap_pages(std::byte* start, std::size_t bytes) { munmap(start,
 void* HugePages::allocate(std::size_t bytes) {
   const std::size_t span = span_of(bytes);
   const std::lock_guard lock(mutex_);
+  if (std::byte* gap = take_gap(span)) return gap;
   if (span >= static_cast<std::size_t>(end_ - next_) && !map_more(span + 1)) return nullptr;
   std::byte* block = next_;
   next_ += span;
@@ -53,6 +54,19 @@ void* HugePages::allocate(std::size_t bytes) {
 void HugePages::release(void* block, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   unmap(static_cast<std::byte*>(block), static_cast<std::byte*>(block) + span_of(bytes));
+}
+
+std::byte* HugePages::take_gap(std::size_t bytes) {
+  if (bytes >= kPage) return nullptr;
+  const auto found = std::find_if(gaps_.begin(), gaps_.end(), [&](const auto& gap) {
+    return static_cast<std::size_t>(gap.second - gap.first) >= bytes;
+  });
+  if (found == gaps_.end()) return nullptr;
+  const auto [begin, end] = *found;
+  gaps_.erase(found);
+  if (begin + bytes != end) gaps_[begin + bytes] = end;
+  ++sharers_[page_of(begin)];
+  return begin;
 }
 
 bool HugePages::map_more(std::size_t bytes) {
@@ -68,15 +82,28 @@ bool HugePages::map_more(std::size_t bytes) {
 void HugePages::unmap(std::byte* begin, std::byte* end) {
   std::byte* first = page_of(begin);
   std::byte* last = page_of(end - 1);
-  std::byte* from = leave_to_others(first) ? first + kPage : first;
-  std::byte* to = last != first && leave_to_others(last) ? last : last + kPage;
+  std::byte* from = leave_to_others(begin, std::min(end, first + kPage)) ? first + kPage : first;
+  std::byte* to = last != first && leave_to_others(last, end) ? last : last + kPage;
   if (from < to) unmap_pages(from, to - from);
 }
 
-bool HugePages::leave_to_others(const std::byte* page) {
+// Gives up a block's part of one page. False if no other block touches that.
+bool HugePages::leave_to_others(std::byte* begin, std::byte* end) {
+  std::byte* page = page_of(begin);
   const auto found = sharers_.find(page);
-  if (found == sharers_.end()) return false;
+  if (found == sharers_.end()) {
+    gaps_.erase(gaps_.lower_bound(page), gaps_.lower_bound(page + kPage));
+    return false;
+  }
   if (--found->second == 0) sharers_.erase(found);
+
+  if (end != page + kPage) {
+    if (const auto after = gaps_.extract(end)) end = after.mapped();
+  }
+  const auto next = gaps_.lower_bound(begin);
+  const bool follows_gap =
+      begin != page && next != gaps_.begin() && std::prev(next)->second == begin;
+  gaps_[follows_gap ? std::prev(next)->first : begin] = end;
   return true;
 }
 

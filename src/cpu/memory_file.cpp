@@ -16,6 +16,14 @@ namespace {
 // on shared memory under the distributions' default settings.
 constexpr int kCollapse = 25;
 
+// The new part takes no memory until it is written.
+bool grow(int descriptor, std::int64_t bytes) {
+  // Growing past `ulimit -f` would raise a signal.
+  rlimit limit = {};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && static_cast<rlim_t>(bytes) <= limit.rlim_cur &&
+         ftruncate(descriptor, bytes) == 0;
+}
+
 }  // namespace
 
 std::byte* map_file(int descriptor, std::int64_t offset, std::int64_t bytes, bool is_writable) {
@@ -46,34 +54,25 @@ int MemoryFile::open(const Address& address) {
   return is_found ? ::open(path.c_str(), O_RDWR | O_CLOEXEC) : -1;
 }
 
-MemoryFile::Address MemoryFile::address() {
-  const std::lock_guard lock(mutex_);
-  if (address_.descriptor >= 0) return address_;
+MemoryFile::Address MemoryFile::create(std::int64_t bytes) {
   const int descriptor = memfd_create("tessera", MFD_CLOEXEC);
-  if (struct stat file = {}; fstat(descriptor, &file) == 0) {
-    address_ = {getpid(), descriptor, file.st_dev, file.st_ino};
+  if (descriptor < 0) return {};
+  if (struct stat file = {}; grow(descriptor, bytes) && fstat(descriptor, &file) == 0) {
+    return {getpid(), descriptor, file.st_dev, file.st_ino};
   }
-  return address_;
+  close(descriptor);
+  return {};
 }
 
-std::optional<std::int64_t> MemoryFile::reserve(std::int64_t bytes) {
+MemoryFile::Address MemoryFile::address() {
   const std::lock_guard lock(mutex_);
-  const std::int64_t offset = size_;
-  const std::int64_t size = offset + static_cast<std::int64_t>(round_up(bytes, kPageBytes));
-  // Growing past `ulimit -f` would raise a signal.
-  rlimit limit = {};
-  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || static_cast<rlim_t>(size) > limit.rlim_cur ||
-      ftruncate(address().descriptor, size) != 0) {
-    return std::nullopt;
-  }
-  size_ = size;
-  return offset;
+  if (address_.descriptor < 0) address_ = create(0);
+  return address_;
 }
 
 bool MemoryFile::can_hold_blocks() {
   const std::lock_guard lock(mutex_);
-  const std::optional<std::int64_t> offset = reserve(kPageBytes);
-  std::byte* trial = offset ? map_file(address_.descriptor, *offset, kPageBytes, true) : nullptr;
+  std::byte* trial = map_pages(kPageBytes);
   if (trial == nullptr) return false;
   const bool can = make_huge(trial);
   unmap_pages(trial, kPageBytes);
@@ -86,23 +85,28 @@ void MemoryFile::set_holds_blocks(bool holds) {
 }
 
 std::byte* MemoryFile::map_pages(std::size_t bytes) {
-  const std::optional<std::int64_t> offset = reserve(bytes);
-  std::byte* start = offset ? map_file(address_.descriptor, *offset, bytes, true) : nullptr;
-  if (start == nullptr) return nullptr;
-  latest_offset_ = *offset;
-  return latest_start_ = start;
+  const std::int64_t offset = size_;
+  const auto size = static_cast<std::int64_t>(offset + bytes);
+  if (!grow(address().descriptor, size)) return nullptr;
+  size_ = size;
+  std::byte* start = map_file(address_.descriptor, offset, bytes, true);
+  for (std::size_t done = 0; start != nullptr && done < bytes; done += kPageBytes) {
+    offsets_[start + done] = static_cast<std::int64_t>(offset + done);
+  }
+  return start;
 }
 
 void MemoryFile::unmap_pages(std::byte* start, std::size_t bytes) {
+  for (std::size_t done = 0; done < bytes; done += kPageBytes) offsets_.erase(start + done);
   madvise(start, bytes, MADV_REMOVE);
   munmap(start, bytes);
 }
 
 std::byte* MemoryFile::allocate(std::int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  auto* block = static_cast<std::byte*>(holds_blocks_ ? HugePages::allocate(bytes) : nullptr);
-  if (block != nullptr) blocks_[block] = {bytes, latest_offset_ + (block - latest_start_)};
-  return block;
+  // A child of `fork` has the same file, and would cut it to the size that it last knew of.
+  if (!holds_blocks_ || getpid() != address_.process) return nullptr;
+  return static_cast<std::byte*>(HugePages::allocate(bytes));
 }
 
 // It can only be made from a small one. Any other error says that there is none just now.
@@ -112,18 +116,18 @@ bool MemoryFile::make_huge(std::byte* page) {
          errno != EINVAL;
 }
 
-bool MemoryFile::release(std::byte* block) {
+bool MemoryFile::release(std::byte* block, std::int64_t bytes) {
   const std::lock_guard lock(mutex_);
-  const auto found = blocks_.extract(block);
-  if (!found.empty()) HugePages::release(block, found.mapped().bytes);
-  return !found.empty();
+  if (!offset_of(block)) return false;
+  HugePages::release(block, bytes);
+  return true;
 }
 
-std::optional<std::int64_t> MemoryFile::offset_of(const std::byte* byte) {
+std::optional<std::int64_t> MemoryFile::offset_of(std::byte* byte) {
   const std::lock_guard lock(mutex_);
-  const auto found = blocks_.lower_bound(byte);
-  if (found == blocks_.end() || byte >= found->first + found->second.bytes) return std::nullopt;
-  return found->second.offset + (byte - found->first);
+  const auto found = offsets_.find(page_of(byte));
+  if (found == offsets_.end()) return std::nullopt;
+  return found->second + (byte - found->first);
 }
 
 }  // namespace tessera::cpu

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 
 #include "src/cpu/huge_pages.h"
 
@@ -16,7 +16,7 @@ std::byte* map_file(int descriptor, std::int64_t offset, std::int64_t bytes, boo
 
 // A file in memory, in which this process keeps its large blocks, so that the other ranks of its
 // host can read them in place. It has no name, and goes with the last process that has it open. No
-// offset is used twice, so a mapping of it never has to be withdrawn.
+// offset serves two pages, so a mapping of it never has to be withdrawn.
 class MemoryFile final : private HugePages {
  public:
   // What another process needs to open it.
@@ -28,13 +28,13 @@ class MemoryFile final : private HugePages {
   };
 
   static MemoryFile& own();
+  // Another file, of zeros, which the caller closes. Its descriptor is -1 if it cannot be had.
+  static Address create(std::int64_t bytes);
   // A descriptor of some process's file, or -1 where the system forbids that.
   static int open(const Address& address);
 
   // Makes the file, unless it exists.
   Address address();
-  // The offset of a new range, which takes no memory until it is written.
-  std::optional<std::int64_t> reserve(std::int64_t bytes);
   // Whether it can have huge pages. Without them, every op on its blocks would be slower.
   bool can_hold_blocks();
   // It holds no new blocks unless this is set.
@@ -46,16 +46,11 @@ class MemoryFile final : private HugePages {
   // no way to.
   static bool make_huge(std::byte* page);
   // False if the block is not from here.
-  bool release(std::byte* block);
+  bool release(std::byte* block, std::int64_t bytes);
   // Where in the file a byte lies, if it does.
-  std::optional<std::int64_t> offset_of(const std::byte* byte);
+  std::optional<std::int64_t> offset_of(std::byte* byte);
 
  private:
-  struct Block {
-    std::int64_t bytes;
-    std::int64_t offset;
-  };
-
   std::byte* map_pages(std::size_t bytes) override;
   void unmap_pages(std::byte* start, std::size_t bytes) override;
 
@@ -63,10 +58,8 @@ class MemoryFile final : private HugePages {
   Address address_;
   std::int64_t size_ = 0;
   bool holds_blocks_ = false;
-  // The pages that were mapped last, from which new blocks come.
-  std::byte* latest_start_ = nullptr;
-  std::int64_t latest_offset_ = 0;
-  std::map<const std::byte*, Block, std::greater<>> blocks_;
+  // Of each huge page that is mapped.
+  std::unordered_map<const std::byte*, std::int64_t> offsets_;
 };
 
 }  // namespace tessera::cpu

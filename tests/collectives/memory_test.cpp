@@ -1,4 +1,6 @@
 #include <filesystem>
+#include <random>
+#include <set>
 
 #include "collectives/collective.h"
 #include "src/cpu/memory_file.h"
@@ -62,6 +64,37 @@ TEST_CASE("freeing a block leaves those that share its huge pages whole") {
   empty_cache();
   for (int i = 0; i < 12; i += 2) blocks[i] = full({50000}, i).to(Device::cpu);
   for (int i = 0; i < 12; ++i) CHECK(all(blocks[i] == i).item<bool>());
+}
+
+TEST_CASE("small blocks that outlive large ones come to share their huge pages") {
+  cpu::HugePages pages;
+  constexpr std::size_t kSmall = 128 << 10;
+  constexpr std::size_t kLarge = 3 << 20;
+  std::vector<void*> kept;
+  std::set<std::byte*> touched;
+  for (int step = 0; step < 150; ++step) {
+    void* temporary = pages.allocate(kLarge);
+    kept.push_back(pages.allocate(kSmall));
+    touched.insert(cpu::page_of(static_cast<std::byte*>(kept.back())));
+    pages.release(temporary, kLarge);
+  }
+  CHECK(touched.size() * cpu::HugePages::kPageBytes <= 2 * kept.size() * kSmall);
+  for (void* block : kept) pages.release(block, kSmall);
+}
+
+TEST_CASE("tensors that come and go in any order keep their values, for every rank that reads") {
+  const Mesh mesh = cpu_line();
+  std::mt19937 random(0);
+  Tensors held(12);
+  std::vector<int> values(held.size());
+  for (int step = 0; step < 60; ++step) {
+    const std::size_t place = random() % held.size();
+    if (held[place].defined()) CHECK(all(full_tensor(held[place]) == values[place]).item<bool>());
+    const std::int64_t size = 33000 + random() % (step % 8 == 0 ? 600000 : 60000);
+    held[place] = full({size * world_size()}, step, {mesh, {Shard(0)}});
+    values[place] = step;
+    empty_cache();
+  }
 }
 
 TEST_CASE("the room for tensors is the least that the host and the control groups leave") {

@@ -135,6 +135,12 @@ TEST_CASE("ranks that cannot read each other's tensors in place still exchange t
   }
 }
 
+TEST_CASE("a child of fork neither harms its parent's tensors nor speaks for the job") {
+  const Outcome outcome = launch(2, "forks");
+  CHECK(outcome.text == "least 1\n");
+  CHECK(outcome.status == 0);
+}
+
 TEST_CASE("debug logs name the rank, the call and its line") {
   const Outcome outcome = launch(2, "fine", "SPDLOG_LEVEL=debug");
   CHECK(outcome.count("[rank 1] item at jobs.cpp:") == 1);
@@ -178,6 +184,8 @@ TEST_CASE(
                   {2, "outgrows_address_space", mentions},
                   {2, "outgrows_host", {"neg: out of memory on cpu"}}},
                  "TESSERA_CHECK_MEMORY=1");
+  check_failures({{2, "outgrows_host_twice", {"neg: out of memory on cpu"}}},
+                 "TESSERA_CHECK_MEMORY=0");
 }
 
 TEST_CASE("ranks that disagree are named with their calls") {
@@ -218,6 +226,11 @@ TEST_CASE("at the time-out the others name the late rank") {
                  GENERATE(kSharedMemory, kMessages));
 }
 
+TEST_CASE("a transfer that has timed out gives the late rank no values that were written since") {
+  check_failures(
+      {{2, "overwrites_loan", {"error on rank 1", "rank 0 has waited 0.2 s for rank 1"}}});
+}
+
 TEST_CASE("SIGTERM to one rank stops all at the same step") {
   const Outcome outcome = launch(3, "terminated");
   CHECK(outcome.text == "saved\n");
@@ -234,6 +247,7 @@ TEST_CASE("a guest works on its own communicator, and throws rather than aborts"
   CHECK(failed.count("rank 2 caught: the disk is full") == 1);
   CHECK(failed.count("rank 1 has left the job") == 1);
   CHECK(failed.count("2 ranks sum to 6") == 3);
+  CHECK(failed.count("keeps other ranks' files") == 0);
   CHECK(failed.status == 0);
 
   const Outcome unstarted = launch(4, "guest_cannot_start");

@@ -3,16 +3,20 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
+#include <sys/wait.h>
+#include <tessera/collectives.h>
 #include <tessera/mpi.h>
 #include <tessera/tessera.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <thread>
 
+#include "collectives/checks.h"
 #include "src/cpu/huge_pages.h"
 #include "src/dispatch/tensor_impl.h"
 #include "tests/support/catch.h"
@@ -61,12 +65,12 @@ void outgrow_address_space() {
   neg(held);
 }
 
-// Linux would grant it, being less than the host has in all.
-void outgrow_host() {
+// Once is as much as Linux would grant.
+void outgrow_host(int times) {
   struct sysinfo host = {};
   sysinfo(&host);
   const Tensor one = zeros({1}, {.device = Device::cpu});
-  neg(expand(one, {static_cast<std::int64_t>((host.totalram + host.totalswap) / 4)}));
+  neg(expand(one, {static_cast<std::int64_t>((host.totalram + host.totalswap) / 4 * times)}));
 }
 
 // In several rounds and both phases.
@@ -74,6 +78,37 @@ void sum_large_parts() {
   const Tensor ramp = arange(1000003).to(Device::cpu);
   const Tensor total = all_reduce(ramp * (rank() + 1), line(), "x");
   require(all(total == ramp * 3).item<bool>(), "the sum is wrong");
+}
+
+// Rank 0 gives up waiting, and writes to its tensor before rank 1 comes to read it.
+void overwrite_a_loan() {
+  const Tensor x = ones({1 << 18});
+  if (rank() == 0) {
+    set_timeout(0.2);
+    require(failure_of([&] { send(x, line(), "x", 1); }).has_value(), "it did not wait");
+    add_(x, 1);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank() == 0) never_return();
+  fail("received {}", max(receive({1 << 18}, f32, line(), "x", 0)).item<int>());
+}
+
+// The child makes a large tensor after its parent has made a larger one, and then crashes.
+void fork_children() {
+  int gate[2];
+  require(pipe(gate) == 0, "no pipe");
+  char word = 0;
+  const pid_t child = fork();
+  if (child == 0) {
+    if (read(gate[0], &word, 1) == 1) mebibytes(4);
+    std::abort();
+  }
+  const Tensor x = shards(std::int64_t{18} * world_size() << 20);
+  int status = 0;
+  require(write(gate[1], &word, 1) == 1 && waitpid(child, &status, 0) == child, "no child");
+  require(WTERMSIG(status) == SIGABRT, "the child ended with status {}", status);
+  require(std::system("true") == 0, "no shell");
+  println("least {}", min(x).item<int>());
 }
 
 const std::map<std::string, void (*)()> kJobs = {
@@ -91,7 +126,10 @@ const std::map<std::string, void (*)()> kJobs = {
     {"overflows_stack", [] { on_rank_1([] { overflow_stack(0); }); }},
     {"all_crash", crash_in_an_op},
     {"outgrows_address_space", outgrow_address_space},
-    {"outgrows_host", outgrow_host},
+    {"outgrows_host", [] { outgrow_host(1); }},
+    {"outgrows_host_twice", [] { outgrow_host(2); }},
+    {"overwrites_loan", overwrite_a_loan},
+    {"forks", fork_children},
     {"two_threads",
      [] {
        const Tensor x = shards(4);
@@ -211,6 +249,25 @@ const std::map<std::string, void (*)()> kJobs = {
      }},
 };
 
+int open_memory_files() {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code is_closed;
+    count += read_symlink(entry.path(), is_closed).string().starts_with("/memfd:tessera") ? 1 : 0;
+  }
+  return count;
+}
+
+std::vector<void (*)(int)> signal_handlers() {
+  std::vector<void (*)(int)> handlers;
+  for (int signal = 1; signal <= SIGSYS; ++signal) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    handlers.push_back(action.sa_handler);
+  }
+  return handlers;
+}
+
 // The host program uses MPI before and after, and gives Tessera each half of its ranks in turn.
 int host_a_guest(const std::string& name) {
   MPI_Init(nullptr, nullptr);
@@ -218,17 +275,20 @@ int host_a_guest(const std::string& name) {
   MPI_Comm_rank(MPI_COMM_WORLD, &own);
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, own % 2, 0, &half);
+  const auto handlers = signal_handlers();
   for (int turn = 0; turn < 2; ++turn) {
     const bool goes_wrong = own == 2 && turn == 0;
     setenv("TESSERA_TIMEOUT", goes_wrong && name == "guest_cannot_start" ? "soon" : "30", 1);
     try {
       const MpiGuest guest(half);
       require(!(goes_wrong && name == "guest_throws"), "the disk is full");
+      require(signal_handlers() == handlers, "a signal handler has changed");
       println("{} ranks sum to {}", world_size(), sum(shards(6)).item<int>());
     } catch (const Error& error) {
       std::printf("rank %d caught: %s\n", own, error.what());
     }
   }
+  if (open_memory_files() > 1) std::printf("rank %d keeps other ranks' files\n", own);
   MPI_Comm_free(&half);
   return MPI_Finalize();
 }
