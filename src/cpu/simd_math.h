@@ -18,6 +18,8 @@
 #undef TESSERA_SLEEF2
 #undef TESSERA_SLEEF_float
 #undef TESSERA_SLEEF_double
+#undef TESSERA_SLEEF_LOADS
+#undef TESSERA_CALL
 #if HWY_TARGET == HWY_SCALAR
 #define TESSERA_SLEEF(name, T, ulp) \
   HWY_INLINE Vec<T> name(Vec<T> x) { return splat(std::name(hn::GetLane(x))); }
@@ -29,23 +31,42 @@
 #if HWY_TARGET == HWY_AVX3
 #define TESSERA_SLEEF_float(name, ulp) Sleef_##name##f16_##ulp##avx512f
 #define TESSERA_SLEEF_double(name, ulp) Sleef_##name##d8_##ulp##avx512f
+#define TESSERA_SLEEF_LOADS "vmovups (%rsi), %zmm0; vmovups (%rdx), %zmm1;"
 #else
 #define TESSERA_SLEEF_float(name, ulp) Sleef_##name##f8_##ulp##avx2
 #define TESSERA_SLEEF_double(name, ulp) Sleef_##name##d4_##ulp##avx2
+#define TESSERA_SLEEF_LOADS "vmovups (%rsi), %ymm0; vmovups (%rdx), %ymm1;"
 #endif
 #define TESSERA_SLEEF(name, T, ulp)                                                     \
   extern "C" decltype(Vec<T>::raw) TESSERA_SLEEF_##T(name, ulp)(decltype(Vec<T>::raw)); \
-  HWY_INLINE Vec<T> name(Vec<T> x) { return {TESSERA_SLEEF_##T(name, ulp)(x.raw)}; }
+  HWY_INLINE Vec<T> name(Vec<T> x) { return {TESSERA_CALL(TESSERA_SLEEF_##T(name, ulp), x.raw)}; }
 #define TESSERA_SLEEF2(name, T, ulp)                                                    \
   extern "C" decltype(Vec<T>::raw) TESSERA_SLEEF_##T(name, ulp)(decltype(Vec<T>::raw),  \
                                                                 decltype(Vec<T>::raw)); \
   HWY_INLINE Vec<T> name(Vec<T> x, Vec<T> y) {                                          \
-    return {TESSERA_SLEEF_##T(name, ulp)(x.raw, y.raw)};                                \
+    return {TESSERA_CALL(TESSERA_SLEEF_##T(name, ulp), x.raw, y.raw)};                  \
   }
 #endif
 
 HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
+
+#if HWY_TARGET != HWY_SCALAR && defined(__clang__)
+// Clang passes wide vectors on the stack unless the whole file is built for them, while SLEEF takes
+// them in registers.
+template <class Raw, class Function>
+[[gnu::naked]] Raw load_and_jump(Function* /*function*/, const Raw* /*x*/, const Raw* /*y*/) {
+  asm(TESSERA_SLEEF_LOADS "jmp *%rdi");
+}
+
+template <class Function, class Raw>
+HWY_INLINE Raw call_in_registers(Function* function, Raw x, Raw y = Raw()) {
+  return load_and_jump(function, &x, &y);
+}
+#define TESSERA_CALL call_in_registers
+#else
+#define TESSERA_CALL(function, ...) function(__VA_ARGS__)
+#endif
 
 // c0 + c1 x + c2 x^2 + ... The coefficients in this file are minimax fits of the relative error.
 template <class... Rest>
