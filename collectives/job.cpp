@@ -61,6 +61,11 @@ void meet_everybody(const std::shared_ptr<const Subject>& subject) {
   collective.exchange();
 }
 
+void stand_alone() {
+  this_process = {};
+  set_hosts({});
+}
+
 }  // namespace
 
 constinit Job* Job::current_ = nullptr;
@@ -167,15 +172,19 @@ void Job::finish() {
   if (has_used_gpu_) gpu_transport->close();
   watch.close();
   check_mpi(MPI_Comm_free(&communicator));
-  abandon();
+  current_ = nullptr;
+  shared.reset();
+  stand_alone();
   delete this;
 }
 
 void Job::abandon() {
+  // MPI may still use its buffers, so it is kept until the process ends.
+  static auto& abandoned = *new std::vector<const Job*>;
+  abandoned.push_back(this);
   current_ = nullptr;
   shared.reset();
-  this_process = {};
-  set_hosts({});
+  stand_alone();
 }
 
 bool Job::claim_last_word() {

@@ -68,8 +68,9 @@ Batches check_attention(const Arguments& args, Rule& rule) {
     require(fits, "an attn_mask of shape {} does not broadcast to the scores, {}", mask.shape,
             scores);
   }
-  rule.flops = 2 * static_cast<double>(scores.numel()) *
-               static_cast<double>(query.shape.back() + value.shape.back());
+  // The scores are never a tensor, and may be more than an integer counts.
+  rule.flops = 2 * static_cast<double>(query.shape.back() + value.shape.back());
+  for (const std::int64_t size : scores) rule.flops *= static_cast<double>(size);
   return batches;
 }
 

@@ -90,6 +90,12 @@ const TensorSpec& Rule::input(std::string_view name) const {
 }
 
 int Rule::output(Shape shape, DType dtype, int ordered_like) {
+  // The shape is checked in full later, but rules count its elements at once.
+  std::int64_t elements = 1;
+  for (const std::int64_t size : shape) {
+    require(!__builtin_mul_overflow(elements, size, &elements),
+            "shape {} has more than 2^56 elements", shape);
+  }
   outputs.push_back({std::move(shape), dtype, ordered_like});
   return static_cast<int>(outputs.size()) - 1;
 }

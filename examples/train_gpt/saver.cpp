@@ -33,13 +33,15 @@ std::int64_t Saver::resume() {
   if (const std::optional<ts::Checkpoint> latest = checkpoints_->latest()) {
     const std::string saved =
         ts::models::config_json(ts::models::parse_config(latest->text("config")));
-    const std::size_t same =
-        std::mismatch(saved.begin(), saved.end(), config_.begin(), config_.end()).first -
-        saved.begin();
-    ts::require(saved == config_,
-                "'{}' holds another model, with {} where this run has {}: give the same sizes, or "
-                "another --checkpoint",
-                *options_.checkpoint, setting_at(saved, same), setting_at(config_, same));
+    if (saved != config_) {
+      const std::size_t same =
+          std::mismatch(saved.begin(), saved.end(), config_.begin(), config_.end()).first -
+          saved.begin();
+      ts::fail(
+          "'{}' holds another model, with {} where this run has {}: give the same sizes, or "
+          "another --checkpoint",
+          *options_.checkpoint, setting_at(saved, same), setting_at(config_, same));
+    }
     ts::require(latest->text("data.fingerprint") == data_,
                 "'{}' was trained on other data, {}, and this run has {}: give the same --data, or "
                 "another --checkpoint",

@@ -44,7 +44,9 @@ void* open_library(const std::string& path) noexcept {
   });
   // A bare name would be looked for on the library path.
   const std::string from_here = path.find('/') == std::string::npos ? "./" + path : path;
-  void* library = dlopen(from_here.c_str(), RTLD_NOW | RTLD_LOCAL);
+  // It is declared never to throw, so Clang would let an exception from a direct call pass.
+  void* (*volatile const open)(const char*, int) = dlopen;
+  void* library = open(from_here.c_str(), RTLD_NOW | RTLD_LOCAL);
   std::set_terminate(usual);
   return library;
 }

@@ -113,7 +113,10 @@ class Strip {
   HWY_INLINE Cursor<const Stored> input(int slot) const {
     return in_tile<const Stored>(block_.inputs[slot]);
   }
-  HWY_INLINE Cursor<T> spare() const { return in_tile<T>(block_.spare); }
+  // Null if the walk has none.
+  HWY_INLINE Cursor<T> spare() const {
+    return block_.spare.data != nullptr ? in_tile<T>(block_.spare) : Cursor<T>{nullptr, 1};
+  }
 
   // Each lane's entry of `per_row`, which has one for each row of the block.
   HWY_INLINE Vec<T> get(const T* per_row) const {
