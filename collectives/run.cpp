@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <sys/ioctl.h>
 #include <tessera/mpi.h>
 #include <tessera/run.h>
 #include <unistd.h>
@@ -41,6 +42,18 @@ int report(const std::optional<std::string>& failure) {
   return EXIT_FAILURE;
 }
 
+// Open MPI 5's launcher drops what it has not yet read, or passed on, when it hears of an abort.
+void let_launcher_print() {
+  constexpr int kMostTurns = 20;
+  constexpr useconds_t kTurn = 50'000;
+  int unread = 0;
+  for (int turn = 0; turn < kMostTurns; ++turn) {
+    const bool is_read = ioctl(STDERR_FILENO, FIONREAD, &unread) != 0 || unread == 0;
+    usleep(kTurn);
+    if (is_read) return;
+  }
+}
+
 // The other ranks may be anywhere, so only the launcher can stop them.
 [[noreturn]] void end_job(const std::string& failure) {
   std::fflush(nullptr);
@@ -50,8 +63,11 @@ int report(const std::optional<std::string>& failure) {
   report(failure);
   // Open MPI 4 would bury the message under a banner. Setting this from the start would also hide
   // what it says of its own failures. Other libraries, Open MPI 5 too, have no such symbol.
-  if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet"))
+  if (void* is_quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet")) {
     *static_cast<bool*>(is_quiet) = true;
+  } else {
+    let_launcher_print();
+  }
   MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
 }
