@@ -30,24 +30,25 @@ std::string read_default(Scanner& in) {
 }
 
 // Reads it as a call would, so that a mistake does not wait for the first call that leaves it out.
-bool default_can_be_read(const Parameter& parameter) {
+void try_default(const Scanner& in, const Parameter& parameter) {
   Schema alone;
+  alone.text = "this op";
   alone.parameters = {Parameter{}, parameter};
   Arguments arguments(alone);
   arguments.add_tensors(1);
   try {
     arguments.add_defaults();
     arguments.check();
-  } catch (const Error&) {
-    return false;
+  } catch (const Error& error) {
+    const std::string_view cause = error.what();
+    in.refuse(fmt::format("this default does not suit '{}': {}", parameter.name,
+                          cause.substr(0, cause.find('\n'))));
   }
-  return true;
 }
 
 bool default_suits(const Parameter& parameter) {
   const std::string& value = *parameter.default_value;
   if (value == "null") return parameter.is_optional;
-  if (!default_can_be_read(parameter)) return false;
   if (value[0] == '[') return parameter.is_list && !parameter.takes_tensors();
   const bool is_text =
       parameter.type == ParameterType::text || parameter.type == ParameterType::dtype;
@@ -81,6 +82,7 @@ Parameter read_parameter(Scanner& in, const Schema& schema) {
   parameter.default_value = read_default(in);
   if (!default_suits(parameter))
     in.refuse(fmt::format("this default does not suit '{}'", parameter.name));
+  try_default(in, parameter);
   return parameter;
 }
 
