@@ -4,6 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # Ubuntu 24.04's version. The libraries need a newer libstdc++ than it links with, which they get
+  # at run time, so the preset passes --allow-shlib-undefined.
   - gcc=13
   - gxx=13
   - cmake

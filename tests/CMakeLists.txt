@@ -6,6 +6,10 @@ target_include_directories(tessera_test_settings INTERFACE ${PROJECT_SOURCE_DIR}
 target_compile_options(tessera_test_settings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_link_libraries(tessera_test_settings INTERFACE Catch2::Catch2 fmt::fmt)
 
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*address")
+  target_sources(tessera PRIVATE support/keep_libraries.cpp)
+endif()
+
 add_library(tessera_catch STATIC support/catch.cpp)
 target_link_libraries(tessera_catch PUBLIC tessera_test_settings)
 

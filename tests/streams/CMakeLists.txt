@@ -22,6 +22,9 @@ set(ordering ${PROJECT_SOURCE_DIR}/src/array/ordering.cpp)
 add_executable(test_streams ${ordering})
 target_link_libraries(test_streams PRIVATE tessera_ordering_test)
 add_test(NAME test_streams COMMAND test_streams)
+# Its copies of the library's variables are meant.
+set_tests_properties(test_streams PROPERTIES
+                     ENVIRONMENT_MODIFICATION ASAN_OPTIONS=string_append::detect_odr_violation=0)
 
 # With `code` cut out of the ordering, the tests tagged `part` must fail: by a race or, where the
 # workers' locks happen to order the two accesses, by a wrong value.
