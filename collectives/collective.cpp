@@ -146,8 +146,8 @@ Collective::Collective(const Group& group, Device device, const Terms& terms)
     job.shared->begin_collective(handshake);
     channel_ = job.shared.get();
   } else {
-    own_channel_ =
-        std::make_unique<StagedChannel>(device, group, handshake, transport, job.open_checks);
+    own_channel_ = std::make_unique<StagedChannel>(device, group, handshake, transport,
+                                                   job.open_checks, job.watch);
     channel_ = own_channel_.get();
   }
 }

@@ -64,12 +64,13 @@ std::vector<Meeting> OpenChecks::awaited() {
 }
 
 StagedChannel::StagedChannel(Device device, const Group& group, const Handshake& handshake,
-                             Transport& transport, OpenChecks& checks)
+                             Transport& transport, OpenChecks& checks, Watch& watch)
     : device_(device),
       group_(group),
       handshake_(handshake),
       transport_(transport),
-      checks_(checks) {}
+      checks_(checks),
+      watch_(watch) {}
 
 StagedChannel::~StagedChannel() {
   // A round that an exception has cut short may still be read or written. Its memory is kept until
@@ -163,6 +164,8 @@ std::span<const Array> StagedChannel::finish() {
   if (flight_) flight_->finish();
   is_waiting_ = false;
   flight_.reset();
+  // A sender that has given up may have written to what MPI has only now read. It said so first.
+  if (device_ == Device::cpu && in_.messages.size() > in_.bundles.size()) watch_.check_notes();
   if (!in_.bundles.empty()) kernels::adopt_faults({in_.bundles});
   for (Parcel& parcel : in_.parcels) {
     if (parcel.is_expected) {

@@ -41,7 +41,7 @@ class OpenChecks {
 class StagedChannel final : public Channel {
  public:
   StagedChannel(Device device, const Group& group, const Handshake& handshake, Transport& transport,
-                OpenChecks& checks);
+                OpenChecks& checks, Watch& watch);
   ~StagedChannel() override;
 
   void send(std::span<const int> peers, Array part) override;
@@ -73,6 +73,7 @@ class StagedChannel final : public Channel {
   Handshake handshake_;
   Transport& transport_;
   OpenChecks& checks_;
+  Watch& watch_;
   Direction out_;
   Direction in_;
   std::vector<Array> expected_;

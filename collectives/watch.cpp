@@ -74,6 +74,16 @@ void Watch::wait_slowly(const std::function<bool()>& is_ready, const Awaited& aw
   }
 }
 
+void Watch::check_notes() {
+  const Awaited nobody = [] { return std::vector<Meeting>(); };
+  Wait wait = {nobody, "no rank", ++waits_};
+  // A poll that finds nothing takes in what the next one finds.
+  for (int pass = 0; pass < 2; ++pass) {
+    while (std::optional<Note> note = post_.poll()) read(*note, wait);
+  }
+  check_health();
+}
+
 void Watch::read(Note& note, Wait& wait) {
   switch (note.kind) {
     case Note::inquiry:

@@ -35,6 +35,8 @@ class Watch {
       throw Error(verdict_);
     }
   }
+  // The same, having read the notes that have come.
+  void check_notes();
   bool has_failed() const { return !verdict_.empty(); }
   // Makes this and every later wait of every rank throw `verdict`.
   void condemn(const std::string& verdict);

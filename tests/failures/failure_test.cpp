@@ -228,7 +228,8 @@ TEST_CASE("at the time-out the others name the late rank") {
 
 TEST_CASE("a transfer that has timed out gives the late rank no values that were written since") {
   check_failures(
-      {{2, "overwrites_loan", {"error on rank 1", "rank 0 has waited 0.2 s for rank 1"}}});
+      {{2, "overwrites_loan", {"error on rank 1", "rank 0 has waited 0.2 s for rank 1"}}},
+      GENERATE(kSharedMemory, kMessages));
 }
 
 TEST_CASE("SIGTERM to one rank stops all at the same step") {
