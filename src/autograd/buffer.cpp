@@ -16,6 +16,16 @@ bool is_writable(const Tensor& buffer) {
   return owns_storage_alone(buffer) && !buffer.impl().edge.node;
 }
 
+// Parts do not become terms of a pending sum, which would fill each up with zeros.
+bool would_pad(const Layout& from, const Layout& to) {
+  for (int axis = 0; axis < std::ssize(to.placements()); ++axis) {
+    if (from.placements()[axis].is_shard() && to.placements()[axis].is_pending() &&
+        to.mesh().size(axis) > 1)
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool on_same_mesh(const Layout& a, const Layout& b) {
@@ -56,6 +66,46 @@ void accumulate(Tensor& total, Tensor term, const TensorSpec& home) {
     term = moved(term, home.layout.resolved());
   }
   accumulate(total, std::move(term));
+}
+
+bool adds_into(const TensorSpec& term, const TensorSpec& other) {
+  return estimate_redistribution(term, other).collectives == 0 &&
+         !would_pad(term.layout, other.layout);
+}
+
+Meeting cheapest_meeting(std::span<const Spec> terms, const TensorSpec& home) {
+  const Layout end =
+      home.layout.has_mesh() ? home.layout.resolved() : Layout::replicated(terms[0]->layout.mesh());
+  const auto meeting_at = [&](const Layout& layout) {
+    const Spec sum = with_layout(*terms[0], layout);
+    Meeting meeting = {layout, estimate_redistribution(*sum, *with_layout(*sum, end))};
+    for (const Spec& term : terms) meeting.traffic += estimate_redistribution(*term, *sum);
+    return meeting;
+  };
+  Meeting best = meeting_at(end);
+  for (const Spec& term : terms) {
+    const auto pads = [&](const Spec& each) { return would_pad(each->layout, term->layout); };
+    if (std::any_of(terms.begin(), terms.end(), pads)) continue;
+    Meeting other = meeting_at(term->layout);
+    if (other.traffic.bytes_received < best.traffic.bytes_received) best = std::move(other);
+  }
+  return best;
+}
+
+Tensor add_up(Tensors terms, const TensorSpec& home) {
+  SmallVector<Spec, 4> specs;
+  bool share_mesh = true;
+  for (const Tensor& term : terms) {
+    specs.push_back(spec_of(term));
+    share_mesh &= on_same_mesh(term.layout(), terms[0].layout());
+  }
+  const Layout layout = share_mesh ? cheapest_meeting(specs, home).layout : home.layout.resolved();
+  Tensor total;
+  for (Tensor& term : terms) {
+    Tensor arrived = moved(std::exchange(term, {}), layout);
+    accumulate(total, std::move(arrived));
+  }
+  return total;
 }
 
 Tensor conform(Tensor gradient, const Spec& forward, bool takes_pending) {

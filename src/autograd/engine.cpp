@@ -34,6 +34,20 @@ Nodes reachable(Nodes frontier, std::uint64_t oldest = 0) {
   return found;
 }
 
+// The sum that a term can be added to where it lies. It may be a new one.
+Tensor& sum_for(Engine::Turn& turn, int output, const Tensor& term) {
+  const auto takes = [&](const Tensor& sum) {
+    const TensorSpec &a = *spec_of(sum), &b = *spec_of(term);
+    return a.layout == b.layout || !on_same_mesh(a.layout, b.layout) || adds_into(a, b) ||
+           adds_into(b, a);
+  };
+  Tensor& first = turn.gradients[output];
+  if (!first.defined() || takes(first)) return first;
+  Tensors& others = turn.apart[output];
+  const auto found = std::find_if(others.begin(), others.end(), takes);
+  return found != others.end() ? *found : others.emplace_back();
+}
+
 Recording* after_running_recorded() {
   run_recorded("the backward pass began");
   return nullptr;
@@ -108,6 +122,10 @@ void Engine::seed(const Tensor& output, const Tensor& given) {
 
 Engine::Turn Engine::next() {
   Turn turn = std::move(waiting_.extract(waiting_.begin()).mapped());
+  for (auto& [output, sums] : turn.apart) {
+    sums.push_back(std::move(turn.gradients[output]));
+    turn.gradients[output] = add_up(std::move(sums), *turn.node->outputs[output]);
+  }
   if (turn.node->hooks && !turn.node->is_leaf) run_hooks(*turn.node, turn.gradients);
   return turn;
 }
@@ -172,7 +190,7 @@ void Engine::deliver(const Edge& edge, Tensor gradient) {
 
   Turn& turn = waiting_[place_of(node)];
   if (!turn.node) turn = {edge.node, Tensors(node.outputs.size())};
-  Tensor& total = turn.gradients[edge.output];
+  Tensor& total = sum_for(turn, edge.output, gradient);
   accumulate(total, std::move(gradient), spec);
   if (node.queues.get() != this_thread_queues) {
     const QueuesScope consumer(node.queues.get());

@@ -17,6 +17,9 @@ class Engine final : RunningTotals {
   struct Turn {
     std::shared_ptr<Node> node;
     Tensors gradients;
+    // By output: sums of terms that only a collective could add to its gradient. They wait until
+    // all have come, so that what moves does not depend on their order.
+    std::map<int, Tensors> apart = {};
   };
 
   explicit Engine(const BackwardOptions& options);
