@@ -85,20 +85,19 @@ Tensor run_hooks(Node& node, int output, Tensor gradient) {
 
 // Later outputs may have been computed from earlier ones.
 void run_hooks(Node& node, Tensors& arrived) {
+  auto* chained = dynamic_cast<ChainedOutputs*>(&node);
+  if (chained != nullptr) chained->replaced = 0;
   for (int output = static_cast<int>(arrived.size()) - 1; output >= 0; --output) {
     if (node.hooks->on(output).empty()) continue;
     Tensor& own = arrived[output];
     if (own.defined()) own = conform(std::move(own), node.outputs[output], false);
     Tensor whole = node.gradient_of(output, arrived);
     if (!whole.defined()) continue;
-    const bool is_all_own = own.defined() && &whole.impl() == &own.impl();
     whole = conform(std::move(whole), node.outputs[output], false);
     Tensor changed = run_hooks(node, output, whole);
-    if (is_all_own) {
-      own = std::move(changed);
-    } else if (&changed.impl() != &whole.impl()) {
-      accumulate(own, changed - whole);
-    }
+    if (&changed.impl() == &whole.impl()) continue;
+    own = std::move(changed);
+    if (chained != nullptr) chained->replaced |= std::uint64_t{1} << output;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <tessera/ops/pointwise.h>
 #include <tessera/ops/views.h>
 
+#include "src/autograd/hooks.h"
 #include "src/dispatch/broadcast.h"
 #include "src/dispatch/history.h"
 #include "src/dispatch/movement.h"
@@ -11,7 +12,7 @@
 namespace tessera::compiler {
 namespace {
 
-class FusedNode final : public Node {
+class FusedNode final : public Node, public ChainedOutputs {
  public:
   FusedNode(std::shared_ptr<const Fusion> fusion, std::span<const Tensor> inputs,
             std::span<const Scalar> scalars, const Tensors& results)
@@ -36,8 +37,8 @@ class FusedNode final : public Node {
     std::uint64_t parameters = 0;
     for (std::size_t i = 0; i < next.size(); ++i)
       parameters |= std::uint64_t{next[i].node && next[i].node->is_leaf} << i;
-    Tensors leaving =
-        run(fusion_->gradient({seeds_of(gradients), parameters}), gradients, input_specs_);
+    Tensors leaving = run(fusion_->gradient({seeds_of(gradients), parameters, replaced}), gradients,
+                          input_specs_);
     reached_ = seeds_of(gradients);
     return leaving;
   }
@@ -49,8 +50,9 @@ class FusedNode final : public Node {
   }
 
   Tensor gradient_of(int output, const Tensors& arrived) override {
-    const Tensor total = run(fusion_->gradient({.seeds = seeds_of(arrived), .probe = output}),
-                             arrived, {&outputs[output], 1})[0];
+    const Tensor total =
+        run(fusion_->gradient({.seeds = seeds_of(arrived), .replaced = replaced, .probe = output}),
+            arrived, {&outputs[output], 1})[0];
     return total.defined() ? total.to(outputs[output]->dtype) : arrived[output];
   }
 

@@ -126,10 +126,18 @@ class Fusion::Collector {
 // Builds one `Gradient`, term by term from the last.
 class Fusion::Differentiation {
  public:
-  Differentiation(const Fusion& fusion, std::uint64_t seeds)
-      : fusion_(fusion), values_(fusion.evaluate_terms(builder_)), totals_(values_.size()) {
+  Differentiation(const Fusion& fusion, const Question& question)
+      : fusion_(fusion),
+        values_(fusion.evaluate_terms(builder_)),
+        totals_(values_.size()),
+        is_complete_(values_.size()) {
     for (const Store& store : fusion.stores_) {
-      if (store.takes_gradient && (seeds >> store.output & 1) != 0) add(store.term, seed_of(store));
+      if (!store.takes_gradient || (question.seeds >> store.output & 1) == 0) continue;
+      const bool is_whole = (question.replaced >> store.output & 1) != 0 &&
+                            fusion.terms_[store.term].access.value == fusion.outputs[store.output];
+      if (is_whole) totals_[store.term].reset();
+      add(store.term, seed_of(store));
+      if (is_whole) is_complete_[store.term] = true;
     }
     for (int index = static_cast<int>(values_.size()) - 1; index >= 0; --index) {
       if (totals_[index]) pass_back(fusion.terms_[index], *totals_[index]);
@@ -205,6 +213,7 @@ class Fusion::Differentiation {
   }
 
   void add(int term, Expr part) {
+    if (is_complete_[term]) return;
     part = cast(part, values_[term].type());
     totals_[term] = totals_[term] ? *totals_[term] + part : part;
   }
@@ -275,6 +284,7 @@ class Fusion::Differentiation {
   // For each term.
   std::vector<Expr> values_;
   std::vector<std::optional<Expr>> totals_;
+  std::vector<bool> is_complete_;
   std::vector<Canvas> canvases_;
 };
 
@@ -366,10 +376,10 @@ void Fusion::find_saved() {
 const Fusion::Gradient& Fusion::gradient(const Question& question) const {
   if (by_slope_ && question.probe < 0) return *by_slope_;
   const std::lock_guard lock(mutex_);
-  const std::tuple key(question.seeds, question.owners, question.probe);
+  const std::tuple key(question.seeds, question.owners, question.replaced, question.probe);
   const auto found = gradients_.find(key);
   if (found != gradients_.end()) return found->second;
-  return gradients_[key] = Differentiation(*this, question.seeds).finish(question);
+  return gradients_[key] = Differentiation(*this, question).finish(question);
 }
 
 }  // namespace tessera::compiler

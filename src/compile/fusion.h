@@ -39,6 +39,8 @@ class Fusion {
     std::uint64_t seeds = 0;
     // The inputs whose gradients need memory of their own, which is cheaper to fill in the pass.
     std::uint64_t owners = 0;
+    // The seeded outputs whose given gradient is the whole one, with nothing to add from later ops.
+    std::uint64_t replaced = 0;
     // The output whose whole gradient is wanted, as target 0; or -1 for those of the inputs.
     int probe = -1;
   };
@@ -110,7 +112,8 @@ class Fusion {
   std::optional<Gradient> by_slope_;
 
   mutable std::mutex mutex_;
-  mutable std::map<std::tuple<std::uint64_t, std::uint64_t, int>, Gradient> gradients_;
+  mutable std::map<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t, int>, Gradient>
+      gradients_;
 };
 
 }  // namespace tessera::compiler

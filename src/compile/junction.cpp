@@ -5,6 +5,7 @@
 #include <tessera/ops/views.h>
 
 #include "src/compile/lead.h"
+#include "src/dispatch/snapshot.h"
 #include "src/dispatch/views.h"
 
 namespace tessera::compiler {
@@ -13,6 +14,14 @@ namespace {
 // A build that has any product has these too.
 constexpr std::string_view kFirstProduct = "matmul";
 constexpr std::string_view kFurtherProduct = "add_product";
+
+// A parameter's hook may update it after its product's turn, which is before the junction's.
+Tensor safe_from_writes(const Tensor& matrix) {
+  const auto snapshot = std::make_shared<const Snapshot>(matrix.impl());
+  TensorImpl& values = snapshot->tensor().impl();
+  values.edge = matrix.impl().edge;
+  return Tensor(std::shared_ptr<TensorImpl>(snapshot, &values));
+}
 
 // The op's own node, which is left all gradients but that of the rows.
 class ProductNode final : public Node {
@@ -29,8 +38,9 @@ class ProductNode final : public Node {
   Tensors apply(Tensors& gradients) override {
     // For a second derivative the saved rows need their history, though that costs a product.
     own_->next[factors_.rows] = is_grad_enabled() ? rows_ : Edge();
+    if (is_grad_enabled()) static_cast<Junction&>(*next.back().node).share_group();
     const Tensor gradient = gradients[0];
-    const Tensor matrix = own_->saved(factors_.matrix);
+    const Tensor matrix = safe_from_writes(own_->saved(factors_.matrix));
     Tensors leaving = own_->apply(gradients);
     leaving[factors_.rows] = gradient;
     leaving.push_back(matrix);
@@ -75,7 +85,7 @@ void Junction::join(const std::shared_ptr<Junction>& junction, const Factors& fa
   Edge& edge = result.impl().edge;
   // A mode may have answered with other ops.
   const auto own = std::dynamic_pointer_cast<Backward>(edge.node);
-  if (!own || own->next.size() <= std::size_t(factors.matrix)) return;
+  if (!own || own->next.size() <= std::size_t(factors.matrix)) return junction->share_group();
   const Edge pair = {junction, static_cast<int>(junction->outputs.size())};
   junction->outputs.push_back(own->output_spec());
   junction->outputs.push_back(own->spec(factors.matrix));
@@ -104,7 +114,7 @@ Tensors Junction::apply(Tensors& arrived) {
 }
 
 void Junction::release() {
-  if (group_.node) group_.node->release();
+  if (group_.node && !shares_group_) group_.node->release();
 }
 
 }  // namespace tessera::compiler

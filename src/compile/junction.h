@@ -41,12 +41,17 @@ class Junction final : public Node {
   static void join(const std::shared_ptr<Junction>& junction, const Factors& factors,
                    const Tensor& result);
 
+  // Says that gradients may reach the group by another way too. Its turn then comes after the
+  // junction's, which must leave it what it saved.
+  void share_group() { shares_group_ = true; }
+
   Tensors apply(Tensors& arrived) override;
   void release() override;
 
  private:
   Onward onward_;
   Edge group_;
+  bool shares_group_ = false;
   // For each pair.
   SmallVector<bool, 4> is_transposed_;
 };

@@ -26,6 +26,7 @@ struct LedPass : Body {
     if (is_kept) results.push_back(dtype);
     decltype(Plan::key) key = {this->pass->hash, std::uint64_t(source), results.size()};
     args.append_key(key);
+    for (const char letter : op.name()) key.push_back(letter);
     hash = mix_all(0, key);
   }
 

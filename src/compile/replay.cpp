@@ -61,7 +61,9 @@ class Replay {
 
   void run(const Schedule::Step& step) {
     const Operation& last = graph_.operations[step.group.members.back()];
-    const Caller& caller = (last.call < 0 ? calls_.back() : calls_[last.call]).caller;
+    const Recorded& recorded = last.call < 0 ? calls_.back() : calls_[last.call];
+    const Caller& caller = recorded.caller;
+    const QueuesScope as_called(last.call < 0 ? this_thread_queues : recorded.queues.get());
     if (step.group.lead >= 0) {
       run_led(step, caller.site);
     } else if (step.fusion) {

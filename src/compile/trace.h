@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "src/array/ordering.h"
 #include "src/dispatch/plan.h"
 #include "src/dispatch/tensor_impl.h"
 
@@ -25,6 +26,9 @@ struct Recorded {
   bool is_grad_enabled;
   // It was called by a strict function inside the one that records.
   bool is_strict;
+  // The streams that it was called on; null for the default ones.
+  std::shared_ptr<const Queues> queues =
+      this_thread_queues != nullptr ? this_thread_queues->shared_from_this() : nullptr;
 };
 
 // What one call of a compiled function has recorded since ops last ran.
