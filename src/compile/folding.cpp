@@ -107,8 +107,11 @@ std::optional<Factors> factors_for_junction(const Steps& steps, int id, const Us
       !graph.values[operation.results[0]].requires_grad ||
       !same_spec(graph.values[id].spec, operation.wanted[use.operand]))
     return std::nullopt;
-  // Only a node that makes both gradients gives a transposed parameter its own in the right order.
   const Value& matrix = graph.values[operation.operands[factors->matrix]];
+  // The gradient reads the matrix as it is given, and might then make a pending term.
+  const Layout& given = matrix.spec->layout;
+  if (given.has_mesh() && given != operation.wanted[factors->matrix]->layout) return std::nullopt;
+  // Only a node that makes both gradients gives a transposed parameter its own in the right order.
   const bool is_reordered = !factors->is_transposed && !matrix.strides.empty();
   return is_reordered && matrix.requires_grad ? std::nullopt : factors;
 }

@@ -46,6 +46,8 @@ struct Operation {
   Traffic traffic = {};
   // For a product: the junction that makes the gradient of its rows, or -1.
   int junction = -1;
+  // False for a move whose copy later ops find through views of its operand.
+  bool can_wait = true;
 };
 
 // Values are numbered as in the trace, and passes may add more. Operations come after those whose

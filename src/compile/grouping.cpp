@@ -43,6 +43,15 @@ bool joins_equal_pieces(const Graph& graph, const Operation& operation) {
                      [&](const Spec& each) { return each->shape == shape; });
 }
 
+// Its gradient would merge a result and a count for each value, where the eager one moves the
+// values.
+bool reduces_single_split_values(const Graph& graph, const Operation& reduction) {
+  const Value& result = graph.values[reduction.results[0]];
+  return result.requires_grad && is_pending(result.spec) &&
+         result.spec->numel() == reduction.wanted[0]->numel() &&
+         Ending(reduction).statistic_count() > 0;
+}
+
 // Layouts that differ only on axes of one rank do.
 bool has_same_parts(const TensorSpec& a, const TensorSpec& b) {
   if (!a.layout.has_mesh()) return !b.layout.has_mesh();
@@ -281,7 +290,9 @@ Role role_of(const Graph& graph, const Operation& operation) {
   if (is_formula(*operation.op)) return Role::pointwise;
   if (takes_pieces(graph, operation)) return Role::piece;
   if (joins_equal_pieces(graph, operation)) return Role::cat;
-  return Ending::suits(operation) ? Role::reduction : Role::none;
+  return Ending::suits(operation) && !reduces_single_split_values(graph, operation)
+             ? Role::reduction
+             : Role::none;
 }
 
 Access operand_access(const Graph& graph, const Operation& operation, int operand,

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "src/autograd/buffer.h"
+#include "src/compile/moves.h"
 #include "src/layout/hash.h"
 #include "src/ops/formula.h"
 #include "strategies/catalog.h"
@@ -9,52 +11,11 @@
 namespace tessera::compiler {
 namespace {
 
-constexpr std::int64_t kMostSmallBytes = 64 << 10;
-
 // These keep the first call short: the candidates tried for one op, the ops walked in all trials,
 // and the plans searched for.
 constexpr int kMostAlternatives = 4;
 constexpr std::size_t kMostWalked = 20'000;
 constexpr std::size_t kMostSearches = 128;
-
-// A value in a layout other than the one that it was made in.
-struct Copy {
-  int value;
-  Spec spec;
-  Traffic traffic;
-  // The operation that needs it first, or for one that restores a held value, its maker.
-  int operation;
-  bool restores = false;
-  int readers = 0;
-  bool may_be_explicit = true;
-  bool must_be_explicit = false;
-};
-
-// The graph under one set of choices.
-struct Outcome {
-  bool beats(const Outcome& other) const {
-    return seconds < other.seconds * (1 - 1e-9) && bytes <= other.bytes &&
-           bytes + backward_bytes <= other.bytes + other.backward_bytes;
-  }
-  void charge_backward(const Traffic& traffic) {
-    seconds += traffic.seconds;
-    backward_bytes += traffic.bytes_received;
-  }
-  void charge(const Traffic& traffic) {
-    seconds += traffic.seconds;
-    bytes += traffic.bytes_received;
-  }
-
-  // For each operation: its operands as it finds them, its choice or null for a move, and the copy
-  // or -1 that it reads for each.
-  std::vector<std::vector<Spec>> given;
-  std::vector<const Candidate*> chosen;
-  std::vector<ValueIds> reads;
-  std::vector<Copy> copies;
-  double seconds = 0;
-  std::int64_t bytes = 0;
-  std::int64_t backward_bytes = 0;
-};
 
 bool same_specs(const std::vector<Spec>& a, const std::vector<Spec>& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), same_spec);
@@ -79,9 +40,23 @@ Spec gradient_made_for(const Candidate& chosen, int operand) {
 
 Spec resolved(const TensorSpec& spec) { return with_layout(spec, spec.layout.resolved()); }
 
+// Whether the eager op finds a resolved copy in place of a pending operand.
+bool finds_resolved(const Graph& graph, const Operation& operation, std::size_t operand) {
+  return !operation.is_move() && graph.values[operation.operands[operand]].spec->layout.pending() &&
+         !operation.plan->given[operand]->layout.pending();
+}
+
 class Placer {
  public:
-  explicit Placer(Graph& graph) : graph_(graph), picks_(graph.operations.size()) {}
+  explicit Placer(Graph& graph)
+      : graph_(graph), picks_(graph.operations.size()), eager_copies_(graph.values.size()) {
+    for (const Operation& operation : graph.operations) {
+      for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+        if (finds_resolved(graph, operation, i))
+          eager_copies_[operation.operands[i]] = operation.plan->given[i];
+      }
+    }
+  }
 
   void run() {
     Outcome best = walk();
@@ -101,7 +76,7 @@ class Placer {
             same_specs(candidate.inputs, best.chosen[index]->inputs)) {
           continue;
         }
-        if (walked > kMostWalked || searches_.size() > kMostSearches) return rewrite(best);
+        if (walked > kMostWalked || searches_.size() > kMostSearches) return rewrite(graph_, best);
         walked += on_meshes;
         const Candidate* before = std::exchange(picks_[index], &candidate);
         if (Outcome trial = walk(); trial.beats(best)) {
@@ -112,7 +87,7 @@ class Placer {
         if (++tried == kMostAlternatives) break;
       }
     }
-    rewrite(best);
+    rewrite(graph_, best);
   }
 
  private:
@@ -121,8 +96,10 @@ class Placer {
     Spec made;
     // Dispatch reads the resolved copy of a pending tensor in its place.
     Spec resolved = {};
+    // The pending value that this pending one is a view of, or -1.
+    int base = -1;
     ValueIds copies = {};
-    // The layouts in which terms of its gradient are made. Those in one layout travel as their sum.
+    // The layouts in which sums of terms of its gradient wait for each other.
     std::vector<Spec> terms = {};
   };
 
@@ -164,16 +141,18 @@ class Placer {
     const Spec& wanted = outcome.chosen[index]->inputs[operand];
     const int id = operation.operands[operand];
     if (operation.is_like(operand) || !given->layout.has_mesh()) return -1;
+    const int from = same_spec(given, value.made) ? -1 : find_copy(outcome, value, given);
     if (operation.is_view()) {
       // A view that moves stays tied to its base, so it shares no copy.
       outcome.charge(outcome.chosen[index]->moves);
-      return same_spec(given, value.made) ? -1 : find_copy(outcome, value, given);
+      return from;
     }
     int copy = find_copy(outcome, value, wanted);
     if (copy < 0) {
       const Traffic traffic =
           same_spec(given, wanted) ? Traffic() : estimate_redistribution(*given, *wanted);
-      if (traffic.collectives == 0) return -1;
+      if (from >= 0) ++outcome.copies[from].readers;
+      if (traffic.collectives == 0) return from;
       // Dispatch resolves a pending view at its base, for all of that base's views.
       const bool is_pending_view = given->layout.pending() && graph_.values[id].is_view;
       copy = add_copy(outcome, value,
@@ -181,6 +160,7 @@ class Placer {
                        .spec = wanted,
                        .traffic = traffic,
                        .operation = index,
+                       .from = from,
                        .may_be_explicit = !is_pending_view});
     }
     ++outcome.copies[copy].readers;
@@ -193,20 +173,56 @@ class Placer {
     return copy;
   }
 
+  // An eager op would find a resolved copy of the value, which came through its base or was left by
+  // an op that is dead. Without it the op would choose otherwise, and so would those after it.
+  void resolve_as_eagerly(Outcome& outcome, std::vector<Whereabouts>& values, int id,
+                          const Spec& eager, int index) const {
+    int source = id;
+    for (int base = values[id].base; base >= 0 && !values[source].resolved;
+         base = values[base].base) {
+      if (values[base].resolved || eager_copies_[base] ||
+          values[base].made->numel() <= eager->numel())
+        source = base;
+    }
+    Whereabouts& from = values[source];
+    if (!from.resolved) {
+      const Spec spec = eager_copies_[source] ? eager_copies_[source] : resolved(*from.made);
+      add_copy(outcome, from,
+               {.value = source,
+                .spec = spec,
+                .traffic = estimate_redistribution(*from.made, *spec),
+                .operation = index,
+                .must_be_explicit = true});
+    }
+    if (source == id) return;
+    values[id].resolved = eager;
+    if (const int copy = find_copy(outcome, from, from.resolved); copy >= 0)
+      outcome.copies[copy].must_be_explicit = outcome.copies[copy].serves_views = true;
+  }
+
   bool has_gradient(const Operation& operation) const {
     return std::any_of(operation.results.begin(), operation.results.end(),
                        [&](int id) { return graph_.values[id].requires_grad; });
   }
 
-  // The backward pass brings a value's gradient to the layout that the value was made in.
-  static void send_back(Outcome& outcome, Whereabouts& value, Spec term) {
-    const auto is_alike = [&](const Spec& other) { return other->layout == term->layout; };
-    if (std::any_of(value.terms.begin(), value.terms.end(), is_alike)) return;
-    const Layout home = value.made->layout.has_mesh() ? value.made->layout.resolved()
-                                                      : Layout::replicated(term->layout.mesh());
-    if (term->layout != home)
-      outcome.charge_backward(estimate_redistribution(*term, *with_layout(*term, home)));
+  // As in the engine, terms that need no collective to meet are added at once. Of a plain tensor
+  // that several meshes read, only the first mesh's terms are counted.
+  static void send_back(Whereabouts& value, Spec term) {
+    if (!term->layout.has_mesh()) return;
+    for (Spec& sum : value.terms) {
+      if (!on_same_mesh(sum->layout, term->layout) || adds_into(*term, *sum)) return;
+      if (!adds_into(*sum, *term)) continue;
+      sum = std::move(term);
+      return;
+    }
     value.terms.push_back(std::move(term));
+  }
+
+  // The backward pass brings a value's gradient to the layout that the value was made in.
+  static void charge_terms(Outcome& outcome, const Whereabouts& value) {
+    const auto is_away = [&](const Spec& term) { return term->layout != value.made->layout; };
+    if (std::any_of(value.terms.begin(), value.terms.end(), is_away))
+      outcome.charge_backward(cheapest_meeting(value.terms, *value.made).traffic);
   }
 
   // It merges as much as the op does, and computes about twice as much.
@@ -218,7 +234,7 @@ class Placer {
     for (int operand = 0; operand < std::ssize(operation.operands); ++operand) {
       const int id = operation.operands[operand];
       if (graph_.values[id].requires_grad && !operation.is_like(operand))
-        send_back(outcome, values[id], gradient_made_for(chosen, operand));
+        send_back(values[id], gradient_made_for(chosen, operand));
     }
   }
 
@@ -229,7 +245,7 @@ class Placer {
     outcome.chosen.push_back(nullptr);
     outcome.reads.emplace_back();
     outcome.charge(estimate_redistribution(*from.made, *target));
-    if (has_gradient(move)) send_back(outcome, from, target);
+    if (has_gradient(move)) send_back(from, target);
   }
 
   Outcome walk() {
@@ -237,6 +253,10 @@ class Placer {
     values.reserve(graph_.values.size());
     for (const Value& value : graph_.values) values.push_back({value.spec});
     std::vector<bool> is_known(values.size());
+    const auto is_pending_as_eagerly = [&](int id) {
+      return values[id].made->layout.pending() &&
+             same_spec(values[id].made, graph_.values[id].spec);
+    };
 
     Outcome outcome;
     for (int index = 0; index < std::ssize(picks_); ++index) {
@@ -252,6 +272,8 @@ class Placer {
         const Spec& eager = operation.plan->given[given.size()];
         if (!is_known[id] && !value.resolved && !same_spec(eager, value.made))
           value.resolved = eager;
+        if (!value.resolved && !eager->layout.pending() && is_pending_as_eagerly(id))
+          resolve_as_eagerly(outcome, values, id, eager, index);
         given.push_back(is_held_view(operation)                  ? graph_.values[id].spec
                         : value.resolved && !operation.is_view() ? value.resolved
                                                                  : value.made);
@@ -275,8 +297,13 @@ class Placer {
         const Value& value = graph_.values[id];
         values[id].made = chosen->outputs[i];
         is_known[id] = true;
+        if (operation.is_view() && chosen->moves.collectives == 0 && is_pending_as_eagerly(id) &&
+            is_pending_as_eagerly(operation.operands[0]))
+          values[id].base = operation.operands[0];
+        if (value.is_held && value.requires_grad) send_back(values[id], resolved(*value.spec));
         if (!value.is_held || same_spec(value.spec, values[id].made)) continue;
-        if (value.requires_grad) send_back(outcome, values[id], resolved(*value.spec));
+        // It may lose the resolved copy that eager ops would have left with it.
+        outcome.charge(estimate_redistribution(*value.spec, *resolved(*value.spec)));
         add_copy(outcome, values[id],
                  {.value = id,
                   .spec = value.spec,
@@ -286,96 +313,29 @@ class Placer {
                   .must_be_explicit = true});
       }
     }
+    for (const Whereabouts& value : values) charge_terms(outcome, value);
     return outcome;
-  }
-
-  void rewrite(const Outcome& outcome) {
-    const auto small_count =
-        std::count_if(
-            outcome.copies.begin(), outcome.copies.end(),
-            [](const Copy& copy) { return copy.may_be_explicit && is_small(copy.traffic); }) +
-        std::count_if(
-            graph_.operations.begin(), graph_.operations.end(),
-            [](const Operation& each) { return each.is_move() && is_small(each.traffic); });
-    // The number of each value as it is made, and of each copy that has a move of its own.
-    std::vector<int> made(graph_.values.size());
-    for (int id = 0; id < std::ssize(made); ++id) made[id] = id;
-    std::vector<int> copy_ids(outcome.copies.size(), -1);
-
-    std::vector<Operation> operations;
-    std::size_t next = 0;
-    const auto add_move = [&](int result) {
-      const Copy& copy = outcome.copies[next];
-      operations.push_back(
-          {.operands = {made[copy.value]}, .results = {result}, .traffic = copy.traffic});
-      copy_ids[next] = result;
-    };
-    for (int index = 0; index < std::ssize(picks_); ++index) {
-      Operation operation = std::move(graph_.operations[index]);
-      if (operation.is_move()) {
-        operation.operands = {made[operation.operands[0]]};
-        operation.traffic = estimate_redistribution(*outcome.given[index][0],
-                                                    *graph_.values[operation.results[0]].spec);
-        operations.push_back(std::move(operation));
-        continue;
-      }
-      const Candidate& chosen = *outcome.chosen[index];
-      const auto is_next = [&](bool restores) {
-        return next < outcome.copies.size() && outcome.copies[next].operation == index &&
-               outcome.copies[next].restores == restores;
-      };
-      if (operation.is_view()) operation.traffic = chosen.moves;
-      for (; is_next(false); ++next) {
-        const Copy& copy = outcome.copies[next];
-        const bool pays = copy.readers > 1 || (small_count > 1 && is_small(copy.traffic));
-        if (copy.must_be_explicit || (copy.may_be_explicit && pays)) {
-          add_move(graph_.add(
-              {.spec = copy.spec, .requires_grad = graph_.values[copy.value].requires_grad}));
-        } else {
-          operation.traffic += copy.traffic;
-          operation.traffic.collectives = 1;  // An op's operands travel together.
-        }
-      }
-      operation.traffic += chosen.merges;
-      operation.wanted = chosen.inputs;
-      for (std::size_t i = 0; i < operation.operands.size(); ++i) {
-        const int copy = outcome.reads[index][i];
-        operation.operands[i] =
-            copy >= 0 && copy_ids[copy] >= 0 ? copy_ids[copy] : made[operation.operands[i]];
-      }
-      for (std::size_t i = 0; i < operation.results.size(); ++i) {
-        int& id = operation.results[i];
-        if (same_spec(graph_.values[id].spec, chosen.outputs[i])) continue;
-        Value elsewhere = graph_.values[id];
-        elsewhere.spec = chosen.outputs[i];
-        elsewhere.is_held = false;
-        made[id] = graph_.add(std::move(elsewhere));
-        id = made[id];
-      }
-      operations.push_back(std::move(operation));
-      for (; is_next(true); ++next) add_move(outcome.copies[next].value);
-    }
-    graph_.operations = std::move(operations);
   }
 
   Graph& graph_;
   // For each operation: a candidate that it would not choose by itself, or null.
   std::vector<const Candidate*> picks_;
+  // For each value: the resolved copy that some eager op finds in its place, or null.
+  std::vector<Spec> eager_copies_;
   std::map<std::uint64_t, std::vector<Candidate>> searches_;
 };
 
 }  // namespace
 
-bool is_small(const Traffic& traffic) {
-  return traffic.collectives > 0 && traffic.bytes_received <= kMostSmallBytes;
-}
-
 void place(Graph& graph) {
-  if (std::any_of(graph.operations.begin(), graph.operations.end(), [](const Operation& each) {
-        return !each.is_move() && each.plan->chosen.communicates();
-      })) {
+  const auto needs_other_ranks = [&](const Operation& operation) {
+    for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+      if (finds_resolved(graph, operation, i)) return true;
+    }
+    return !operation.is_move() && operation.plan->chosen.communicates();
+  };
+  if (std::any_of(graph.operations.begin(), graph.operations.end(), needs_other_ranks))
     Placer(graph).run();
-  }
 }
 
 }  // namespace tessera::compiler

@@ -1,6 +1,7 @@
 #include "src/compile/schedule.h"
 
 #include "src/compile/folding.h"
+#include "src/compile/moves.h"
 #include "src/compile/placement.h"
 #include "src/compile/view_lifting.h"
 #include "src/layout/hash.h"
@@ -36,7 +37,7 @@ std::vector<Group> gather_small_moves(const Graph& graph, std::vector<Group> wai
       const Operation& first = graph.operations[group.members[0]];
       if (!is_ready(group)) {
         waiting.push_back(std::move(group));
-      } else if (first.is_move() && is_small(first.traffic)) {
+      } else if (first.is_move() && first.can_wait && is_small(first.traffic)) {
         moves.members.push_back(group.members[0]);
       } else {
         run(std::move(group));

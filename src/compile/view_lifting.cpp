@@ -176,10 +176,23 @@ class Lifter {
     return false;
   }
 
+  // Whether the op takes a part of an operand whose gradient then has to be gathered. Behind a view
+  // that would be done for this term alone, and not for the sum of all.
+  bool gathers_gradient(const Operation& operation) const {
+    for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+      const Value& operand = value(operation.operands[i]);
+      if (operand.requires_grad &&
+          estimate_redistribution(*operation.wanted[i], *operand.spec).collectives > 0)
+        return true;
+    }
+    return false;
+  }
+
   bool can_take_other_shape(const Operation& operation) const {
     if (role_of(graph_, operation) != Role::pointwise) return false;
     const std::vector<bool>& is_like = operation.plan->is_like;
-    return is_local(*operation.plan) && std::count(is_like.begin(), is_like.end(), true) == 0 &&
+    return is_local(*operation.plan) && !gathers_gradient(operation) &&
+           std::count(is_like.begin(), is_like.end(), true) == 0 &&
            !reads_positions(*program_of(*operation.op, *operation.args, *operation.plan));
   }
 
