@@ -13,3 +13,7 @@ tessera_warnings(bench_bare_mpi)
 add_executable(bench_checkpoints EXCLUDE_FROM_ALL checkpoints.cpp)
 target_link_libraries(bench_checkpoints PRIVATE tessera::tessera)
 tessera_warnings(bench_checkpoints)
+
+add_executable(bench_compiled_steps EXCLUDE_FROM_ALL compiled_steps.cpp)
+target_link_libraries(bench_compiled_steps PRIVATE tessera::tessera)
+tessera_warnings(bench_compiled_steps)
