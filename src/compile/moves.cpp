@@ -1,24 +1,23 @@
 #include "src/compile/moves.h"
 
+#include "strategies/catalog.h"
+
 namespace tessera::compiler {
 namespace {
 
 constexpr std::int64_t kMostSmallBytes = 64 << 10;
 
-// Whether its result is split along an axis on which all its operands are now whole. Left to
-// itself, the op would keep them so.
-bool splits_unasked(const Graph& graph, const Operation& operation, const Candidate& chosen) {
-  const Layout& made = chosen.outputs[0]->layout;
-  for (int axis = 0; axis < std::ssize(made.placements()) && !operation.is_view(); ++axis) {
-    const auto is_whole = [&](int id) {
-      const Layout& layout = graph.values[id].spec->layout;
-      return !layout.has_mesh() || layout.placements()[axis].is_replicate();
-    };
-    if (made.placements()[axis].is_shard() &&
-        std::all_of(operation.operands.begin(), operation.operands.end(), is_whole))
-      return true;
-  }
-  return false;
+// Whether an op that finds some operands moved for it would then choose other layouts.
+bool would_stray(const Graph& graph, const Operation& operation) {
+  if (operation.is_view()) return false;
+  std::vector<Spec> given;
+  for (const int id : operation.operands) given.push_back(graph.values[id].spec);
+  const auto is_wanted = [&](const std::vector<Spec>& specs) {
+    return std::equal(specs.begin(), specs.end(), operation.wanted.begin(), same_spec);
+  };
+  return !is_wanted(given) &&
+         !is_wanted(
+             rank_candidates(operation.op->declaration().apply(*operation.args, given))[0].inputs);
 }
 
 // Adds the local moves that give an op its operands just as it wants them.
@@ -97,11 +96,10 @@ void rewrite(Graph& graph, const Outcome& outcome) {
     operation.traffic += chosen.merges;
     operation.wanted = chosen.inputs;
     const ValueIds before = operation.operands;
-    for (std::size_t i = 0; i < operation.operands.size(); ++i) {
+    for (std::size_t i = 0; i < operation.operands.size(); ++i)
       operation.operands[i] = nearest_to(outcome.reads[index][i], operation.operands[i]);
-    }
     if (!std::equal(before.begin(), before.end(), operation.operands.begin()) &&
-        splits_unasked(graph, operation, chosen))
+        would_stray(graph, operation))
       take_parts(graph, operation, operations);
     for (std::size_t i = 0; i < operation.results.size(); ++i) {
       int& id = operation.results[i];
