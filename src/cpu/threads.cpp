@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 
@@ -43,6 +44,35 @@ int default_count() {
   return share;
 }
 
+using Clock = std::chrono::steady_clock;
+
+// A team waits for each of its threads, and one that has lost its core to another process comes a
+// whole time slice late. After such a stall the caller works alone for a while, and for longer each
+// time that the stalls go on.
+class Stalls {
+ public:
+  // Far more than waking a thread takes.
+  static constexpr Clock::duration kShortest = std::chrono::milliseconds(1);
+
+  bool are_likely(Clock::time_point now) const { return now < pause_end_; }
+
+  // `work` is what the parts took together, and so about what one thread would have needed.
+  void note_team(Clock::time_point start, Clock::duration work) {
+    const Clock::time_point end = Clock::now();
+    const Clock::duration lost = end - start - work;
+    if (lost < kShortest) return;
+    const bool go_on = start - pause_end_ < 4 * lost;
+    pause_ = std::min(go_on ? std::max(4 * pause_, lost) : lost, kLongestPause);
+    pause_end_ = end + pause_;
+  }
+
+ private:
+  static constexpr Clock::duration kLongestPause = std::chrono::milliseconds(200);
+
+  Clock::duration pause_ = {};
+  Clock::time_point pause_end_;
+};
+
 }  // namespace
 
 int thread_count() {
@@ -63,17 +93,34 @@ void detail::split_range(std::int64_t count, std::int64_t grain, RangeBody body,
       std::min<std::int64_t>(threads, count / std::max<std::int64_t>(grain, 1));
   if (parts <= 1) return body(closure, 0, count);
 
+  const auto run_part = [&](std::int64_t part) {
+    body(closure, count * part / parts, count * (part + 1) / parts);
+  };
+  thread_local Stalls stalls;
+  const Clock::time_point start = Clock::now();
+  Clock::time_point now = start;
+  // Work that turns out to be long is worth a stall.
+  std::int64_t first = 0;
+  for (; stalls.are_likely(now) && now - start < Stalls::kShortest; now = Clock::now()) {
+    run_part(first++);
+    if (first == parts - 1) return run_part(first);
+  }
+
   std::exception_ptr failure;
+  Clock::rep work = 0;
   // The whole team starts even for fewer parts: libgomp ends the threads that a team leaves out.
-#pragma omp parallel for schedule(static, 1) num_threads(threads)
-  for (std::int64_t part = 0; part < parts; ++part) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads) reduction(+ : work)
+  for (std::int64_t part = first; part < parts; ++part) {
+    const Clock::time_point began = Clock::now();
     try {
-      body(closure, count * part / parts, count * (part + 1) / parts);
+      run_part(part);
     } catch (...) {
 #pragma omp critical(tessera_failure)
       failure = std::current_exception();
     }
+    work += (Clock::now() - began).count();
   }
+  stalls.note_team(now, Clock::duration(work));
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -24,8 +24,8 @@ using RangeBody = void (*)(const void* closure, std::int64_t begin, std::int64_t
 void split_range(std::int64_t count, std::int64_t grain, RangeBody body, const void* closure);
 }  // namespace detail
 
-// Calls `body(begin, end)` at most once on each thread, for ranges of at least `grain` items that
-// tile [0, count). Where they are cut depends on the thread count, so results must not.
+// Calls `body(begin, end)` at most as often as there are threads, for ranges of at least `grain`
+// items that tile [0, count). Where they are cut depends on the thread count, so results must not.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
   if (count / 2 < grain) {
