@@ -111,15 +111,26 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
     ++place;
   }
   strip_orders_[strip_order_count_].link = strips_.end_link;
-  // One step between tiles has no use for strips.
-  const Order& first = strip_orders_[0];
-  takes_whole_tiles_ = strip_order_count_ == 1 && !first.streams &&
-                       std::all_of(first.args.begin(), first.args.end(),
-                                   [](const Values* values) { return values->pace != 0; });
+  if (strip_order_count_ == 1 && !strip_orders_[0].streams) choose_lone_loop();
   may_repeat_ = std::all_of(destinations.begin(), destinations.end(), [](const Destination& to) {
     return !to.is_direct || (!to.is_read && !to.is_streamed);
   });
   if (uses_registers_ && walk.count() >= kLeastPrefetched) find_streams(walk, largest);
+}
+
+// One step between tiles has no use for strips, if it has a loop for its operands.
+inline void Interpreter::choose_lone_loop() {
+  Order& order = strip_orders_[0];
+  Loop uniform_loop = nullptr;
+  for (int i = 0; i < last_ordered_->arity; ++i) {
+    if (order.args[i]->pace != 0) continue;
+    if (uniform_loop != nullptr) return;
+    uniform_loop = last_ordered_->step.uniform_loops[i];
+    if (uniform_loop == nullptr) return;
+  }
+  if (uniform_loop != nullptr) order.loop = uniform_loop;
+  takes_whole_tiles_ = true;
+  uniform_count_ = kStepWidth;
 }
 
 // What is broadcast is in the cache already.
@@ -209,6 +220,7 @@ inline void Interpreter::add_strip_order(const Instruction& instruction, const S
   Order& order = strip_orders_[strip_order_count_++] = order_for(instruction, place);
   order.streams = streams;
   place.maker = &order;
+  last_ordered_ = &instruction;
   if (!uses_registers_) return;
 
   int in_registers = -1;
@@ -325,6 +337,61 @@ void Interpreter::run(const TileCursor& tile, Extent extent) {
     if (to.is_direct) continue;
     write_block(tile.block(i, to.first), outputs_[i].room, to.first.dtype, extent, nullptr,
                 to.is_streamed);
+  }
+}
+
+bool Interpreter::can_run_rows(const Iteration& walk, Extent largest) const {
+  constexpr std::int64_t kLeastRows = 8;
+  if (walk.rank() == 1 || walk.size(1) < kLeastRows || largest != Extent{1, walk.size(0)})
+    return false;
+  for (int i = 0; i < std::ssize(program_.sources); ++i) {
+    if (!program_.sources[i].is_load) return false;
+    // The next row has to cover the padding that loops read.
+    const Block& first = inputs_[i].first;
+    const bool is_found =
+        first.column_stride == 0 || (first.column_stride == 1 && first.row_stride >= kStepWidth);
+    if (first.row_stride != 0 && !is_found) return false;
+  }
+  return strip_order_count_ > 0 && !destinations_.empty() &&
+         std::all_of(destinations_.begin(), destinations_.end(),
+                     [](const Destination& to) { return to.is_direct; });
+}
+
+void Interpreter::run_rows(const TileCursor& tile, std::int64_t rows) {
+  const Extent extent = tile.extent();
+  run(tile, extent);
+
+  struct Moving {
+    Values* values;
+    std::byte* row;
+    std::int64_t pitch;
+  };
+  SmallVector<Moving, 12> moving;
+  SmallVector<Input*, 8> uniform;
+  const auto follow = [&](Values* values, int operand, const Block& first) {
+    moving.push_back(
+        {values, tile.block(operand, first).data, first.row_stride * size_of(first.dtype)});
+  };
+  for (int i = 0; i < std::ssize(destinations_); ++i)
+    follow(outputs_[i].values, i, destinations_[i].first);
+  for (int i = 0; i < std::ssize(program_.sources); ++i) {
+    Input& input = inputs_[i];
+    if (input.first.row_stride == 0) continue;
+    input.first.column_stride == 0 ? uniform.push_back(&input)
+                                   : follow(input.place, binding_.first_operand + i, input.first);
+  }
+
+  for (std::int64_t row = 1; row < rows; ++row) {
+    for (Moving& each : moving) each.values->data = each.row += each.pitch;
+    for (Input* input : uniform) {
+      const std::int64_t size = size_of(input->first.dtype);
+      input->recent_data += input->first.row_stride * size;
+      copy_run(input->room, 1, input->recent_data, 0, size, uniform_count_);
+    }
+    for (int i = 0; i < tile_order_count_ && !uniform.empty(); ++i)
+      tile_orders_[i].run_loop(0, uniform_count_);
+    const std::int64_t start = run_strips(extent.columns);
+    if (start < extent.columns) run_tail(start, extent.columns - start);
   }
 }
 

@@ -44,6 +44,11 @@ class Interpreter {
 
   void run(const TileCursor& tile, Extent extent);
 
+  // Whether `run_rows` may be used: each tile is a row whose operands are found by a stride alone.
+  bool can_run_rows(const Iteration& walk, Extent largest) const;
+  // Runs this tile and those below it, `rows` in all. At least one more row must follow them.
+  void run_rows(const TileCursor& tile, std::int64_t rows);
+
   // Without destinations: a result of the last run, dense. It lasts until the next.
   const std::byte* result(int index) const { return outputs_[index].values->data; }
 
@@ -84,6 +89,8 @@ class Interpreter {
            destinations_[result].is_streamed;
   }
 
+  void choose_lone_loop();
+
   void load(Input& input, int operand, const TileCursor& tile, Extent extent) const;
   void index(int source, const TileCursor& tile, Extent extent) const;
   void find_streams(const Iteration& walk, Extent largest);
@@ -97,7 +104,7 @@ class Interpreter {
   bool uses_registers_;
   // Whether elements may be computed twice, so that a last strip can end with its tile.
   bool may_repeat_;
-  bool takes_whole_tiles_;
+  bool takes_whole_tiles_ = false;
   // In elements: of a tile's room, of a strip's room, and of a strip that is filled with one value.
   std::int64_t capacity_;
   std::int64_t strip_capacity_;
@@ -115,6 +122,7 @@ class Interpreter {
   // While orders are added: what the registers hold after the last, and the jumps that led there.
   const Place* held_ = nullptr;
   int jumps_ = 0;
+  const Instruction* last_ordered_ = nullptr;
 
   std::byte* tile_room_;
   std::byte* strip_room_;

@@ -69,8 +69,16 @@ void map(const kernels::Map& call) {
     Interpreter interpreter(binding, walk, largest, outputs, 0);
     TileCursor tile(walk, largest);
     tile.seek(begin);
-    for (std::int64_t remaining = end - begin; remaining > 0; --remaining, tile.advance())
+    const bool runs_rows = interpreter.can_run_rows(walk, largest);
+    for (std::int64_t next = begin; next < end; ++next, tile.advance()) {
+      const std::int64_t rows_above_last =
+          runs_rows ? std::min(end - next, walk.size(1) - next % walk.size(1)) - 1 : 0;
+      if (rows_above_last > 0) {
+        interpreter.run_rows(tile, rows_above_last);
+        tile.seek(next += rows_above_last);
+      }
       interpreter.run(tile, tile.extent());
+    }
     if (is_large) finish_streaming();
   };
   if (count == largest.count()) return map_tiles(0, 1);

@@ -92,20 +92,22 @@ struct Selection : Arithmetic<T, void> {
   }
 };
 
-// `kUnrolled` is for a single instruction, beside which the loop's own would count.
-template <class T, class Way, int kUnrolled = 1>
+// `kUnrolled` is for a single instruction, beside which the loop's own would count. Argument
+// `kUniform` is read once.
+template <class T, class Way, int kUnrolled = 1, int kUniform = -1>
 [[gnu::flatten]] void loop_of(void* out, const void* a, const void* b, const void* c,
                               std::int64_t count) {
   const void* const args[] = {a, b, c};
-  const auto nothing = hn::Zero(StepTag<T>());
+  auto held = hn::Zero(StepTag<T>());
+  if constexpr (kUniform >= 0) held = argument<T, kUniform, -1>(args, 0, held);
   std::int64_t at = 0;
   for (; kUnrolled > 1 && at + kUnrolled * kStepLanes<T> <= count;) {
 #pragma GCC unroll 4
     for (int i = 0; i < kUnrolled; ++i, at += kStepLanes<T>)
-      Way::put(Way::template of<-1>(args, at, nothing), out, at);
+      Way::put(Way::template of<kUniform>(args, at, held), out, at);
   }
   for (; at < count; at += kStepLanes<T>)
-    Way::put(Way::template of<-1>(args, at, nothing), out, at);
+    Way::put(Way::template of<kUniform>(args, at, held), out, at);
 }
 
 // As many as the calling convention passes in registers.
@@ -171,9 +173,11 @@ struct Computing {
 // `kHeld` are the arguments that an f32 step can take from the registers.
 template <class T, class Way, int kUnrolled, int... kHeld>
 Step step_of() {
-  Step step{loop_of<T, Way, HWY_TARGET == HWY_SCALAR ? 1 : kUnrolled>};
+  Step step{loop_of < T, Way, HWY_TARGET == HWY_SCALAR ? 1 : kUnrolled > };
   if constexpr (std::is_same_v<T, float>)
     ((step.links[kHeld] = link_of<Computing<Way, kHeld>>()), ...);
+  if constexpr (std::is_same_v<T, float> && kUnrolled > 1 && HWY_TARGET != HWY_SCALAR)
+    ((step.uniform_loops[kHeld] = loop_of<T, Way, kUnrolled, kHeld>), ...);
   return step;
 }
 

@@ -194,6 +194,16 @@ Step mask_step(Prim prim) {
   }
 }
 
+Step sign_selection(Sign sign) {
+  using T = float;
+  switch (sign) {
+    case Sign::negative: return TESSERA_TERNARY(hn::IfThenElse(a < splat<T>(0), b, c));
+    case Sign::positive: return TESSERA_TERNARY(hn::IfThenElse(splat<T>(0) < a, b, c));
+    case Sign::not_positive: return TESSERA_TERNARY(hn::IfThenElse(a <= splat<T>(0), b, c));
+    default: return TESSERA_TERNARY(hn::IfThenElse(splat<T>(0) <= a, b, c));
+  }
+}
+
 Step integer_step(Prim prim) {
   using T = int64_t;
   switch (prim) {
@@ -308,6 +318,7 @@ Step fused_step_of(Fused fused) {
   switch (fused) {
     case Fused::product_plus: return TESSERA_TERNARY(hn::MulAdd(a, b, c));
     case Fused::product_minus: return TESSERA_TERNARY(hn::MulSub(a, b, c));
+    case Fused::clamp: return TESSERA_TERNARY(minimum(maximum(a, b), c));
     case Fused::gelu_tanh_slope: return TESSERA_SLOPE(gelu_tanh_slope_with);
     case Fused::gelu_erf_slope: return TESSERA_SLOPE(gelu_erf_slope_with);
     default: return TESSERA_TERNARY(hn::NegMulAdd(a, b, c));
@@ -328,6 +339,7 @@ namespace tessera::cpu {
 
 Step step_for(expr::Prim prim, DType type) { return TESSERA_BEST(plain_step)(prim, type); }
 Step mask_step_for(expr::Prim prim) { return TESSERA_BEST(mask_step)(prim); }
+Step selection_by(Sign sign) { return TESSERA_BEST(sign_selection)(sign); }
 Step step_for(Fused fused, DType type) { return TESSERA_BEST(fused_step)(fused, type); }
 
 }  // namespace tessera::cpu

@@ -35,6 +35,9 @@ struct Step {
   Loop loop = nullptr;
   // For each argument, the link that has it in registers, if there is one.
   std::array<Link, 3> links = {};
+  // For each argument, the loop in which it has one value throughout, if there is one. That reads
+  // only `kStepWidth` elements of it.
+  std::array<Loop, 3> uniform_loops = {};
 
   bool has_links() const { return links[0] != nullptr || links[1] != nullptr; }
 };

@@ -39,10 +39,12 @@ class Lowering {
       lowered_.results.push_back({result.stored});
     }
 
-    // Sources and masks wait for their first use, and products for the sums that may take them in.
-    // A result is stored while it is still in the registers.
+    // Sources and masks wait for their first use, and products and maxima for the steps that may
+    // take them in. A result is stored while it is still in the registers.
     for (int id = 0; id < std::ssize(nodes_); ++id) {
-      if (!is_source(nodes_[id].prim) && !facts_[id].may_be_mask && !is_lone_product(id)) emit(id);
+      const bool waits = is_source(nodes_[id].prim) || facts_[id].may_be_mask ||
+                         is_lone(Prim::mul, id) || is_lone(Prim::max, id);
+      if (!waits) emit(id);
       for (const int result : facts_[id].results) store(id, result);
     }
     lowered_.suits_registers = linked_ >= unlinked_;
@@ -68,8 +70,12 @@ class Lowering {
            facts_[b].may_be_mask;
   }
 
-  bool is_lone_product(int id) const {
-    return nodes_[id].prim == Prim::mul && is_floating(nodes_[id].type) && facts_[id].varies &&
+  bool is_zero(int id) const {
+    return nodes_[id].prim == Prim::constant && nodes_[id].value.as<double>() == 0;
+  }
+
+  bool is_lone(Prim prim, int id) const {
+    return nodes_[id].prim == prim && is_floating(nodes_[id].type) && facts_[id].varies &&
            facts_[id].uses == 1 && facts_[id].results.empty();
   }
 
@@ -99,14 +105,16 @@ class Lowering {
   std::pair<Step, std::array<int, 3>> choose_step(const Node& node) const {
     const auto [a, b, c] = node.args;
     const bool subtracts = node.prim == Prim::sub;
-    if ((subtracts || node.prim == Prim::add) && (is_lone_product(a) || is_lone_product(b))) {
-      const bool is_first = is_lone_product(a);
+    if ((subtracts || node.prim == Prim::add) && (is_lone(Prim::mul, a) || is_lone(Prim::mul, b))) {
+      const bool is_first = is_lone(Prim::mul, a);
       const Node& product = nodes_[is_first ? a : b];
       const Fused fused = !subtracts ? Fused::product_plus
                           : is_first ? Fused::product_minus
                                      : Fused::minus_product;
       return {step_for(fused, node.type), {product.args[0], product.args[1], is_first ? b : a}};
     }
+    if (node.prim == Prim::min && is_lone(Prim::max, a))
+      return {step_for(Fused::clamp, node.type), {nodes_[a].args[0], nodes_[a].args[1], b}};
     if (node.prim == Prim::gelu_tanh_slope || node.prim == Prim::gelu_erf_slope) {
       const bool is_tanh = node.prim == Prim::gelu_tanh_slope;
       const Node* value = std::find_if(nodes_.data(), &node, [&](const Node& earlier) {
@@ -147,10 +155,20 @@ class Lowering {
                facts_[id].varies, 1);
   }
 
-  // The mask is made last, to be in the registers.
+  // The mask is made last, to be in the registers. A test of a sign needs none.
   int add_masked(const Node& node, bool varies) {
     const int b = wide(node.args[1]);
     const int c = wide(node.args[2]);
+    const Node& test = nodes_[node.args[0]];
+    const auto [left, right, unused] = test.args;
+    if ((test.prim == Prim::lt || test.prim == Prim::le) && (is_zero(left) || is_zero(right))) {
+      const bool is_strict = test.prim == Prim::lt;
+      const Sign sign = is_zero(right) ? (is_strict ? Sign::negative : Sign::not_positive)
+                                       : (is_strict ? Sign::positive : Sign::not_negative);
+      const int a = wide(is_zero(right) ? left : right);
+      return add_step({.dtype = f32, .arity = 3, .args = {a, b, c}, .step = selection_by(sign)},
+                      varies, 1);
+    }
     const int a = mask(node.args[0]);
     return add_step(
         {.dtype = f32, .arity = 3, .args = {a, b, c}, .step = mask_step_for(Prim::select)}, varies,

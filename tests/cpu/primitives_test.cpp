@@ -249,6 +249,34 @@ TEST_CASE("a comparison serves selections and a result of bools at once") {
   CHECK((values_of<int>(holds) == truths));
 }
 
+TEST_CASE("tests of a sign and clamps keep their rules for zeros and NaN") {
+  const Device device = GENERATE(from_range(devices()));
+  std::vector<float> values = values_to_try<float>();
+  values.insert(values.end(), {0.0F, -0.0F, NAN});
+  const Array x = array_of(values, device);
+  const Array signs(x.shape(), f32, device);
+  const Array clamped(x.shape(), f32, device);
+  evaluate({&signs, &clamped}, {&x}, {}, f32, [](const expr::Exprs& in) -> expr::Exprs {
+    const expr::Expr zero = in[0].graph().constant(0, f32);
+    return {where(in[0] < 0, 1, zero) + where(in[0] > 0, 2, zero) + where(in[0] <= 0, 4, zero) +
+                where(in[0] >= 0, 8, zero),
+            min(max(in[0], -1), 2)};
+  });
+  const std::vector<float> found_signs = values_of<float>(signs);
+  const std::vector<float> found = values_of<float>(clamped);
+  int wrong = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const float value = values[i];
+    const bool is_right = std::isnan(value) ? found_signs[i] == 0 && std::isnan(found[i])
+                                            : found_signs[i] == (value < 0   ? 5
+                                                                 : value > 0 ? 10
+                                                                             : 12) &&
+                                                  found[i] == std::clamp(value, -1.0F, 2.0F);
+    wrong += is_right ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("integer primitives wrap, and stay defined at their edges") {
   const Device device = GENERATE(from_range(devices()));
   const Array a = array_of<int64_t>({-7, kLowest, -1, 3, 2, (int64_t{1} << 53) + 1}, device);

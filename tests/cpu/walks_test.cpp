@@ -64,6 +64,37 @@ TEST_CASE("map computes each element, for any strides, dtypes and broadcasts") {
   });
 }
 
+TEST_CASE("long rows each meet their own element of a column, and the same row") {
+  const Device device = GENERATE(from_range(devices()));
+  const int seed = GENERATE(range(0, 60));
+  Arbitrary any(seed, device);
+  const Shape shape = {2, 9 + any.below(60), seed % 3 == 0 ? 512 : 257 + any.below(900)};
+  const DType dtype = seed % 4 == 0 ? bf16 : f32;
+  const Sample a = any.sample(shape, dtype);
+  const Sample column = any.sample({1, shape[1], 1}, dtype);
+  const Sample row = any.sample({1, 1, shape[2]}, dtype);
+  const Array out(shape, dtype, device);
+  const auto check = [&](const auto& wanted) {
+    std::vector<double> values(shape.numel());
+    for (int64_t i = 0; i < shape.numel(); ++i)
+      values[i] = wanted(a.at(i, shape), column.at(i, shape), row.at(i, shape));
+    CHECK((values_of<double>(out) == values));
+  };
+  CAPTURE(seed, shape);
+  const Array dense(shape, dtype, device);
+  copy(dense, a.array);
+  evaluate({&out}, {&dense, &column.array}, {}, f32,
+           [](const Exprs& in) -> Exprs { return {in[1] - in[0]}; });
+  check([](double x, double y, double) { return y - x; });
+  evaluate({&out}, {&a.array, &column.array, &row.array}, {}, f32,
+           [](const Exprs& in) -> Exprs { return {in[0] * (in[1] + 1) - in[2]}; });
+  check([](double x, double y, double z) { return x * (y + 1) - z; });
+  copy(out, dense);
+  evaluate({&out}, {&out, &row.array}, {}, f32,
+           [](const Exprs& in) -> Exprs { return {in[0] - in[1]}; });
+  check([](double x, double, double z) { return x - z; });
+}
+
 TEST_CASE("outputs may be inputs that other results still need") {
   const Device device = GENERATE(from_range(devices()));
   const int seed = GENERATE(range(0, 40));
