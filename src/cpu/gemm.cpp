@@ -25,7 +25,14 @@ constexpr std::int64_t kWideColumns = 384;
 // With few rows, `b` is read along its runs, as many at a time as the processor follows by itself.
 constexpr std::int64_t kStreams = 16;
 constexpr std::int64_t kShortRow = 48;
-constexpr std::int64_t kMultiplyAddsPerElement = 16;
+// A block of very short rows has more of them: this many elements of `a` and `c` together.
+constexpr std::int64_t kLeastBlockElements = 6144;
+// A `b` of at most this many elements is packed once for all blocks.
+constexpr std::int64_t kTinyElements = 512;
+// Fewer multiply-adds do not repay moving their operands to another core's cache. Reading an
+// element of `b` counts as `kReadingCost` of them.
+constexpr std::int64_t kLeastShare = 1 << 22;
+constexpr std::int64_t kReadingCost = 128;
 
 std::int64_t divide_up(std::int64_t count, std::int64_t by) { return (count + by - 1) / by; }
 
@@ -50,6 +57,11 @@ Product part_of(const Product& p, std::int64_t row, std::int64_t rows, std::int6
 
 bool has_dense_rows(const Matrix& matrix, std::int64_t columns, DType dtype) {
   return matrix.dtype == dtype && (matrix.column_stride == 1 || columns == 1);
+}
+
+// Whether its rows follow each other without gaps, so that they are converted as one.
+bool is_one_run(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
+  return (matrix.column_stride == 1 || columns == 1) && (matrix.row_stride == columns || rows == 1);
 }
 
 bool is_compact(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
@@ -96,19 +108,24 @@ void multiply_block(Product p, const GemmTiles& tiles, const Matrix& wanted = {}
   const DType dtype = p.c.dtype;
   const std::int64_t size = size_of(dtype);
   const std::int64_t width = tiles.panel_width;
+  std::optional<Buffer> bias;
   if (p.addend.data && !has_dense_rows(p.addend, p.n, dtype)) {
-    pack(p.c, p.addend, p.m, p.n);
-    p.addend = p.c;
+    const bool is_bias = p.addend.row_stride == 0 && p.m > 1;
+    const Matrix to = is_bias ? Matrix{bias.emplace(1, p.n, dtype).matrix.data, dtype} : p.c;
+    pack(to, std::exchange(p.addend, to), is_bias ? 1 : p.m, p.n);
   }
 
-  const bool streams_b = p.m <= kFewRows && p.b.dtype == dtype && p.b.column_stride == 1;
+  const bool streams_b =
+      p.m <= kFewRows && p.b.dtype == dtype && p.b.column_stride == 1 && p.b.row_stride >= width;
   const std::int64_t depth = streams_b ? kStreams : even_piece(p.k, kSlabBytes / size, 64 / size);
   const bool packs_a = p.a.dtype != dtype || !(is_compact(p.a, p.m, depth) || has_spread_rows(p.a));
   const bool packs_b =
       !has_dense_rows(p.b, p.n, dtype) ||
       !(streams_b || is_compact(p.b, depth, width) || has_whole_line_panels(p.b, width));
-  const std::int64_t a_stride = padded_stride(depth, dtype);
-  const std::int64_t a_bytes = packs_a ? p.m * a_stride * size : 0;
+  const std::int64_t a_stride =
+      p.k <= kShortRow && is_one_run(p.a, p.m, p.k) ? depth : padded_stride(depth, dtype);
+  const std::int64_t b_stride = p.n < width && is_one_run(p.b, p.k, p.n) ? p.n : width;
+  const std::int64_t a_bytes = packs_a ? divide_up(p.m * a_stride * size, 64) * 64 : 0;
   std::optional<Storage> scratch;
   if (packs_a || packs_b) scratch.emplace(a_bytes + depth * width * size, Device::cpu);
 
@@ -133,8 +150,8 @@ void multiply_block(Product p, const GemmTiles& tiles, const Matrix& wanted = {}
     for (std::int64_t column = 0; column < p.n; column += width) {
       Product panel = part_of(slab, 0, p.m, column, width);
       if (packs_b) {
-        panel.b = {scratch->data() + a_bytes, dtype, width};
-        tiles.pack(panel.b, slab.b.from(0, column), slab.k, panel.n);
+        panel.b = {scratch->data() + a_bytes, dtype, b_stride};
+        pack(panel.b, slab.b.from(0, column), slab.k, panel.n);
       }
       Lookahead next =
           column + width < p.n ? panel_at(start, column + width) : panel_at(start + depth, 0);
@@ -157,6 +174,7 @@ void multiply_narrow_block(Product p, const GemmTiles& tiles) {
   const Matrix out = p.c;
   std::optional<Buffer> sums;
   if (out.dtype != f32) p.c = sums.emplace(p.m, p.n, f32).matrix;
+  if (sums && p.n <= kShortRow) p.c.row_stride = p.n;
   if (suits_dots(p)) {
     const Buffer rows(p.m, p.k, f32);
     pack(rows.matrix, std::exchange(p.a, rows.matrix), p.m, p.k);
@@ -198,11 +216,18 @@ void multiply_by_dots(const Product& p, const GemmTiles& tiles) {
 
 // Threads share out the strips of all blocks. However those fall, the sum for an element runs over
 // the same slabs in the same order.
-void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilogue* epilogue) {
+void multiply_by_blocks(Product p, const GemmTiles& tiles, kernels::Epilogue* epilogue) {
   const bool is_narrow = has_halves(p);
-  const std::int64_t rows = even_piece(p.m, kBlockRows, kTileRows);
+  const std::int64_t rows =
+      even_piece(p.m, std::max(kBlockRows, kLeastBlockElements / (p.k + p.n)), kTileRows);
   const std::int64_t width = is_narrow ? even_piece(p.n, kWideColumns, 64) : tiles.panel_width;
   const std::int64_t strips = divide_up(p.n, width);
+  const DType dtype = accumulator_of(p.c.dtype);
+  std::optional<Buffer> tiny_b;
+  if (p.m > rows && p.k * p.n <= kTinyElements && !has_dense_rows(p.b, p.n, dtype)) {
+    const Matrix packed = tiny_b.emplace(p.k, p.n, dtype).matrix;
+    pack(packed, std::exchange(p.b, packed), p.k, p.n);
+  }
   // Narrow blocks have rows so short that working on them costs more than the cache saves.
   const kernels::OnBlock on_block =
       epilogue != nullptr && !is_narrow ? epilogue->claim({p.m, p.n}) : nullptr;
@@ -222,8 +247,8 @@ void multiply_by_blocks(const Product& p, const GemmTiles& tiles, kernels::Epilo
       begin += count;
     }
   };
-  const std::int64_t elements = divide_up(rows, kMultiplyAddsPerElement) * width * p.k;
-  parallel_for(divide_up(p.m, rows) * strips, grain_for(elements), run);
+  const std::int64_t work = std::max(rows, kReadingCost) * std::max(width, tiles.panel_width) * p.k;
+  parallel_for(divide_up(p.m, rows) * strips, divide_up(kLeastShare, work), run);
 }
 
 }  // namespace
@@ -245,7 +270,7 @@ void multiply(const Product& p, kernels::Epilogue* epilogue) {
     return multiply_by_blocks(transposed(p), tiles, nullptr);
   }
   // Dense columns times a vector fill the lanes only as a row.
-  if (p.n == 1 && p.m > kShortRow && p.a.row_stride == 1 && p.c.row_stride == 1) {
+  if (p.n == 1 && p.m > kTileRows && p.a.row_stride == 1 && p.c.row_stride == 1) {
     return multiply_by_blocks(transposed(p), tiles, nullptr);
   }
   multiply_by_blocks(p, tiles, epilogue);
@@ -259,6 +284,8 @@ void multiply_in_cache(const Product& p) {
 }
 
 void pack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
+  if (is_one_run(to, rows, columns) && is_one_run(from, rows, columns))
+    return convert(to.data, to.dtype, from.data, from.dtype, rows * columns);
   if (to.dtype != from.dtype && columns <= kShortRow && from.column_stride == 1) {
     return convert_short_rows(to, from, rows, columns);
   }
@@ -266,7 +293,8 @@ void pack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t 
 }
 
 void unpack(const Matrix& to, const Matrix& from, std::int64_t rows, std::int64_t columns) {
-  if (to.dtype == from.dtype) return pack(to, from, rows, columns);
+  const bool is_gapless = is_one_run(to, rows, columns) && is_one_run(from, rows, columns);
+  if (to.dtype == from.dtype || is_gapless) return pack(to, from, rows, columns);
   if (columns <= kShortRow) return convert_short_rows(to, from, rows, columns);
   for (std::int64_t row = 0; row < rows; ++row) {
     write_run(to.at(row, 0), to.dtype, 1, from.at(row, 0), from.dtype, columns, false);

@@ -10,6 +10,8 @@ namespace {
 
 // Fewer multiply-adds do not repay the cost of a call.
 constexpr std::int64_t kLeastWork = 1 << 18;
+// Nor does a result this small, however long its sums.
+constexpr std::int64_t kTinyResult = 16;
 constexpr std::size_t kMostPrimitives = 256;
 
 // Whether it is packed by rows or by columns, with or without gaps between them.
@@ -65,7 +67,8 @@ const Prepared& prepared_for(const Product& p) {
 
 bool suits_bf16_units(const Product& p) {
   return is_plain_bf16(p.a, p.m, p.k) && is_plain_bf16(p.b, p.k, p.n) && p.alpha == 1 &&
-         p.beta == 1 && p.m * p.n * p.k >= kLeastWork && onednn::has_bf16_units();
+         p.beta == 1 && p.m * p.n * p.k >= kLeastWork && p.m * p.n > kTinyResult &&
+         onednn::has_bf16_units();
 }
 
 void multiply_in_bf16_units(const Product& p) {

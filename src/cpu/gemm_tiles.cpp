@@ -12,6 +12,7 @@ namespace {
 constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 // Requests in a burst would stall the arithmetic that they are meant to hide behind.
 constexpr std::int64_t kStepsPerFetch = 16;
+constexpr int kShallowDepth = 8;
 
 // Reads only the lanes that are wanted, and gives zeros for the others.
 template <class T, class Mask>
@@ -103,10 +104,45 @@ void multiply_tiles(const Product& p, Lookahead& next) {
   }
 }
 
+// A `b` of one vector's width and at most `kDepth` rows stays in the registers, and the rows of `a`
+// pass it with no tile to set up. The bits are a tile's.
+template <class T, int kDepth = kShallowDepth>
+void multiply_shallow(const Product& p) {
+  if constexpr (kDepth > 1) {
+    if (p.k < kDepth) return multiply_shallow<T, kDepth - 1>(p);
+  }
+  const Product own = p;  // No store can change it.
+  const auto wanted = hn::FirstN(Tag<T>(), own.n);
+  Vec<T> b[kDepth];
+#pragma GCC unroll 8
+  for (int i = 0; i < kDepth; ++i)
+    b[i] = load_where(wanted, reinterpret_cast<const T*>(own.b.data) + i * own.b.row_stride);
+  const Vec<T> alpha = splat(static_cast<T>(own.alpha));
+  const Vec<T> beta = splat(static_cast<T>(own.beta));
+  const T* a = reinterpret_cast<const T*>(own.a.data);
+  const T* addend = reinterpret_cast<const T*>(own.addend.data);
+  T* c = reinterpret_cast<T*>(own.c.data);
+  for (std::int64_t row = 0; row < own.m; ++row, a += own.a.row_stride, c += own.c.row_stride) {
+    Vec<T> sum = splat<T>(0);
+#pragma GCC unroll 8
+    for (int i = 0; i < kDepth; ++i) sum = hn::MulAdd(splat(a[i * own.a.column_stride]), b[i], sum);
+    sum = alpha * sum;
+    if (addend != nullptr)
+      sum = hn::MulAdd(beta, load_where(wanted, addend + row * own.addend.row_stride), sum);
+    if (own.n == 1) {
+      *c = hn::GetLane(sum);
+    } else {
+      own.n == kLanes<T> ? store(sum, c) : store_first(sum, c, own.n);
+    }
+  }
+}
+
 template <class T, int kVectors = kTileVectors>
 void multiply_panel(const Product& p, Lookahead next) {
   if constexpr (kVectors > 1) {
     if (p.n <= (kVectors - 1) * kLanes<T>) return multiply_panel<T, kVectors - 1>(p, next);
+  } else if (p.k > 0 && p.k <= kShallowDepth) {
+    return multiply_shallow<T>(p);
   }
   if (p.n == kTileVectors * kLanes<T>) return multiply_tiles<T, kTileVectors, true>(p, next);
   multiply_tiles<T, kVectors, false>(p, next);

@@ -92,6 +92,23 @@ TEST_CASE("products that span several tiles, panels and blocks are exact") {
   CHECK_SAME(addmm(addend, a, b), (want + addend.to(i64)).to(dtype));
 }
 
+TEST_CASE("products with two short sides are exact, and so are their gradients") {
+  const int seed = GENERATE(range(0, 36));
+  Arbitrary any(seed * world_size() + rank());
+  const DType dtype = std::array{f32, f64, bf16, f16}[seed % 4];
+  const std::int64_t k = 1 + seed % 9, n = std::array{1, 2, 7, 16}[any.integer(0, 3)];
+  const Tensor a = any.small_integers({3001, k}, dtype), weight = any.small_integers({n, k}, dtype);
+  const Tensor bias = any.small_integers({n}, dtype), grad = any.small_integers({3001, n}, dtype);
+  CAPTURE(seed, dtype, k, n);
+  const auto check = [&](const Tensor& left, const Tensor& right) {
+    CHECK_SAME(matmul(left, right), matmul(left.to(i64), right.to(i64)).to(dtype));
+  };
+  check(grad, weight);
+  check(transpose(a, 0, 1), grad);
+  const Tensor want = matmul(a.to(i64), transpose(weight, 0, 1).to(i64)) + bias.to(i64);
+  CHECK_SAME(linear(a, weight, bias), want.to(dtype));
+}
+
 TEST_CASE("a product's bits do not depend on the number of threads") {
   Arbitrary any(1);
   for (const DType dtype : {f32, bf16}) {
