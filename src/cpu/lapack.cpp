@@ -36,22 +36,27 @@ T* matrix_at(const Array& matrices, std::int64_t index) {
   return matrix_of(matrices, 0, index).at<T>(0, 0);
 }
 
+template <class T, class Gesdd>
+lapack_int workspace_size(Gesdd gesdd, int n, bool has_vectors) {
+  T unused = 0;
+  T wanted = 0;
+  lapack_int no_integers = 0;
+  gesdd(LAPACK_COL_MAJOR, has_vectors ? 'S' : 'N', n, n, &unused, n, &unused, &unused, n, &unused,
+        n, &wanted, -1, &no_integers);
+  // The size comes back as a float, which may have been rounded down.
+  return static_cast<lapack_int>(wanted * 1.001) + 1;
+}
+
 // `vt` is v transposed. Returns whether it converged.
 template <class T, class Gesdd>
-bool factor(Gesdd gesdd, int n, T* matrix, T* values, T* u, T* vt) {
+bool factor(Gesdd gesdd, int n, lapack_int size, T* matrix, T* values, T* u, T* vt) {
   if (!std::all_of(matrix, matrix + std::int64_t{n} * n, [](T x) { return std::isfinite(x); })) {
     return false;
   }
   std::vector<lapack_int> integers(8 * n);
-  const auto run = [&](T* work, lapack_int size) {
-    return gesdd(LAPACK_COL_MAJOR, u != nullptr ? 'S' : 'N', n, n, matrix, n, values, u, n, vt, n,
-                 work, size, integers.data());
-  };
-  T wanted = 0;
-  run(&wanted, -1);
-  // The size comes back as a float, which may have been rounded down.
-  std::vector<T> work(static_cast<std::size_t>(wanted * 1.001) + 1);
-  return run(work.data(), std::ssize(work)) == 0;
+  std::vector<T> work(size);
+  return gesdd(LAPACK_COL_MAJOR, u != nullptr ? 'S' : 'N', n, n, matrix, n, values, u, n, vt, n,
+               work.data(), size, integers.data()) == 0;
 }
 
 void square_svd(const Array& matrices, const Array& values, const Array& u, const Array& v) {
@@ -61,8 +66,9 @@ void square_svd(const Array& matrices, const Array& values, const Array& u, cons
   const Array vt = v ? Array(v.shape(), v.dtype(), Device::cpu) : Array();
   std::atomic<bool> failed = false;
   const auto factor_all = [&]<class T>(T* all_values, auto gesdd) {
+    const lapack_int size = workspace_size<T>(gesdd, n, static_cast<bool>(u));
     for_each_matrix(matrices, [&](std::int64_t i) {
-      if (!factor(gesdd, n, matrix_at<T>(matrices, i), all_values + i * n, matrix_at<T>(u, i),
+      if (!factor(gesdd, n, size, matrix_at<T>(matrices, i), all_values + i * n, matrix_at<T>(u, i),
                   matrix_at<T>(vt, i))) {
         failed = true;
       }

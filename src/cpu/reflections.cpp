@@ -7,13 +7,17 @@ HWY_BEFORE_NAMESPACE();
 namespace tessera::cpu::HWY_NAMESPACE {
 namespace {
 
+// Columns this short go element by element. As parts of vectors, each load would wait until the
+// last store had reached the cache.
+constexpr std::int64_t kShortColumn = 8;
+
 // Pairwise, so that the error hardly grows with the length.
 template <class T>
-T dot(const T* x, const T* y, std::int64_t count) {
+T long_dot(const T* x, const T* y, std::int64_t count) {
   constexpr std::int64_t kStep = 4 * kLanes<T>;
   if (count > 128 * kStep) {
     const std::int64_t half = count / 2 / kStep * kStep;
-    return dot(x, y, half) + dot(x + half, y + half, count - half);
+    return long_dot(x, y, half) + long_dot(x + half, y + half, count - half);
   }
   Vec<T> sums[4] = {splat<T>(0), splat<T>(0), splat<T>(0), splat<T>(0)};
   std::int64_t i = 0;
@@ -30,9 +34,21 @@ T dot(const T* x, const T* y, std::int64_t count) {
   return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+template <class T>
+HWY_INLINE T dot(const T* x, const T* y, std::int64_t count) {
+  if (count > kShortColumn) return long_dot(x, y, count);
+  T sum = 0;
+  for (std::int64_t i = 0; i < count; ++i) sum += x[i] * y[i];
+  return sum;
+}
+
 // y = keep * y + add * x.
 template <class T>
-void blend(T* y, T keep, const T* x, T add, std::int64_t count) {
+HWY_INLINE void blend(T* y, T keep, const T* x, T add, std::int64_t count) {
+  if (count <= kShortColumn) {
+    for (std::int64_t i = 0; i < count; ++i) y[i] = keep * y[i] + add * x[i];
+    return;
+  }
   const auto blended = [&](Vec<T> old, Vec<T> other)
                            HWY_ATTR { return hn::MulAdd(splat(add), other, splat(keep) * old); };
   std::int64_t i = 0;
@@ -74,7 +90,8 @@ Reflection<T> make_reflection(T* x, std::int64_t skipped, std::int64_t count) {
   const T image = -std::copysign(std::sqrt(squares), head);
   if (squares != 0) blend(x, 1 / (head - image), x, T{0}, count);
   x[skipped] = 1;
-  return {std::scalbn(image, exponent), squares == 0 ? 0 : (image - head) / image};
+  return {exponent == 0 ? image : std::scalbn(image, exponent),
+          squares == 0 ? 0 : (image - head) / image};
 }
 
 // The zeros above the diagonal are walked too, which keeps all columns aligned alike.
@@ -83,14 +100,14 @@ void reflect(const Matrix& columns, std::int64_t count, std::int64_t length, con
              const Matrix& t) {
   for (std::int64_t j = 0; j < count; ++j) {
     T* v = columns.at<T>(j, 0);
-    for (std::int64_t i = 0; i < j; ++i) {
-      const T* earlier = columns.at<T>(i, 0);
-      blend(v, T{1}, earlier, -*t.at<T>(i, i) * dot(earlier, v, length), length);
-    }
     std::copy_n(v, j, r.at<T>(j, 0));
     std::fill_n(v, j, 0);
     const Reflection<T> reflection = make_reflection(v, j, length);
     *r.at<T>(j, j) = reflection.image;
+    for (std::int64_t i = j + 1; i < count; ++i) {
+      T* later = columns.at<T>(i, 0);
+      blend(later, T{1}, v, -reflection.scale * dot(v, later, length), length);
+    }
 
     T* new_column = t.at<T>(j, 0);
     std::fill_n(new_column, j, 0);
