@@ -4,7 +4,9 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <forward_list>
 #include <limits>
+#include <memory>
 #include <utility>
 
 #include "src/array/elementwise.h"
@@ -43,6 +45,38 @@ struct Sizes {
   DType dtype;
 };
 
+// A matrix with padded rows.
+struct Room {
+  void clear() const { std::memset(matrix.data, 0, bytes); }
+
+  Matrix matrix;
+  std::int64_t bytes;
+};
+
+// Hands out memory that this thread keeps, as far as that goes, to one user at a time. Blocks from
+// the common pool would lie in other cores' caches, and next to what those cores are writing.
+class Scratch {
+ public:
+  Room take(std::int64_t rows, std::int64_t columns, DType dtype) {
+    struct alignas(64) Kept {
+      std::byte bytes[kKeptBytes];
+    };
+    thread_local const auto kept = std::make_unique_for_overwrite<Kept>();
+    const std::int64_t stride = padded_stride(columns, dtype);
+    const std::int64_t bytes = rows * stride * size_of(dtype);
+    std::byte* data = used_ + bytes <= kKeptBytes
+                          ? kept->bytes + std::exchange(used_, used_ + bytes)
+                          : pooled_.emplace_front(bytes, Device::cpu).data();
+    return {{data, dtype, stride}, bytes};
+  }
+
+ private:
+  static constexpr std::int64_t kKeptBytes = 1 << 20;
+
+  std::int64_t used_ = 0;
+  std::forward_list<Storage> pooled_;
+};
+
 // The scores of one block of query rows at a time, as both passes need them.
 class Scorer : protected Sizes {
  protected:
@@ -57,7 +91,7 @@ class Scorer : protected Sizes {
   }
 
   // Keys or values in `buffer`. A few rows, as in decoding, read them where they lie instead.
-  Matrix at_hand(const Buffer& buffer, const Matrix& matrix, std::int64_t height,
+  Matrix at_hand(const Room& buffer, const Matrix& matrix, std::int64_t height,
                  std::int64_t width) const {
     if (rows <= kFewRows) return matrix;
     pack(buffer.matrix, matrix, height, width);
@@ -91,15 +125,16 @@ class Scorer : protected Sizes {
     }
   }
 
+  Scratch scratch_;
   const kernels::Attention& call_;
   const AttentionRows& vectors_ = attention_rows(dtype);
-  const Buffer queries_{block_rows, size, dtype};
+  const Room queries_ = scratch_.take(block_rows, size, dtype);
   std::int64_t count_ = 0;
 
  private:
-  const Buffer key_buffer_{size, seen_keys, dtype};
+  const Room key_buffer_ = scratch_.take(size, seen_keys, dtype);
   Matrix keys_across_;
-  const Buffer scores_{block_rows, block_keys, dtype};
+  const Room scores_ = scratch_.take(block_rows, block_keys, dtype);
   Matrix mask_;
   std::int64_t visible_ = 0;
   std::int64_t loaded_ = -1;
@@ -145,9 +180,9 @@ class Forward : Scorer {
 
   const Array& out_;
   const Array& log_sums_;
-  const Buffer value_buffer_{seen_keys, value_size, dtype};
+  const Room value_buffer_ = scratch_.take(seen_keys, value_size, dtype);
   Matrix values_;
-  const Buffer mixed_{block_rows, value_size, dtype};
+  const Room mixed_ = scratch_.take(block_rows, value_size, dtype);
 };
 
 // One thread has a part of a key head to itself, so its sums have one order.
@@ -226,14 +261,14 @@ class Gradient : Scorer {
 
   const kernels::AttentionGradients& gradients_;
   std::int64_t parts_;
-  const Buffer keys_{seen_keys, size, dtype};
-  const Buffer values_across_{value_size, seen_keys, dtype};
-  const Buffer out_{block_rows, value_size, dtype};
-  const Buffer grad_out_{block_rows, value_size, dtype};
-  const Buffer grad_scores_{block_rows, block_keys, dtype};
-  const Buffer grad_queries_{block_rows, size, dtype};
-  const Buffer grad_keys_{keys, size, dtype};
-  const Buffer grad_values_{keys, value_size, dtype};
+  const Room keys_ = scratch_.take(seen_keys, size, dtype);
+  const Room values_across_ = scratch_.take(value_size, seen_keys, dtype);
+  const Room out_ = scratch_.take(block_rows, value_size, dtype);
+  const Room grad_out_ = scratch_.take(block_rows, value_size, dtype);
+  const Room grad_scores_ = scratch_.take(block_rows, block_keys, dtype);
+  const Room grad_queries_ = scratch_.take(block_rows, size, dtype);
+  const Room grad_keys_ = scratch_.take(keys, size, dtype);
+  const Room grad_values_ = scratch_.take(keys, value_size, dtype);
 };
 
 void attention(const kernels::Attention& call, const Array& out, const Array& log_sums) {
