@@ -1,13 +1,15 @@
 #pragma once
 
-/// All of Tessera, but for `<tessera/mpi.h>`.
+/// Tensors, ops, gradients and layers. The other headers are included by name.
 
 #include <tessera/autograd.h>
 #include <tessera/collectives.h>
 #include <tessera/compile.h>
 #include <tessera/distribution.h>
 #include <tessera/factories.h>
+#include <tessera/gradients.h>
 #include <tessera/memory.h>
+#include <tessera/nn.h>
 #include <tessera/ops/attention.h>
 #include <tessera/ops/convolution.h>
 #include <tessera/ops/factorization.h>
