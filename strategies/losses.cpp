@@ -59,7 +59,7 @@ void class_loss_rule(const Arguments& args, Rule& rule) {
   const bool is_reduced = loss_reduction(args) != LossReduction::none;
   const int fields = (args.has("label_smoothing") ? kExponentialFields : 0) + kTargetFields +
                      (label_smoothing(args) > 0 ? kSmoothingFields : 0);
-  rule.output(is_reduced ? Shape() : rows, dtype);
+  rule.output(is_reduced ? Shape() : rows, args.has("wide") && args.flag("wide") ? compute : dtype);
   const int summary = rule.output(summary_shape(fields, rows), compute);
   rule.output({}, compute);
   declare_class_factors(args, rule, [&](Factor& factor, int /*dim*/, int row_dim) {
@@ -113,7 +113,8 @@ const bool declared = [] {
       kMerges, class_loss_rule);
   declare(
       "cross_entropy(Tensor input, Tensor target, Tensor? weight=null, int ignore_index=-100, "
-      "str reduction=\"mean\", float label_smoothing=0.0) -> (Tensor output, Saved summary, Saved "
+      "str reduction=\"mean\", float label_smoothing=0.0, bool wide=false) -> (Tensor output, "
+      "Saved summary, Saved "
       "divisor)",
       kMerges, class_loss_rule);
   declare(

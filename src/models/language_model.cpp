@@ -132,8 +132,7 @@ Tensor LanguageModel::loss(const Tensor& tokens, const Tensor& targets) const {
   require(targets.shape() == tokens.shape(),
           "the model needs one target for each token, but got shapes {} and {}", targets.shape(),
           tokens.shape());
-  const Tensor scores = flatten(logits(tokens), 0, 1);
-  return cross_entropy(scores.to(accumulator_of(scores.dtype())), flatten(targets));
+  return cross_entropy(flatten(logits(tokens), 0, 1), flatten(targets), {.wide = true});
 }
 
 Tensor LanguageModel::next_logits(const Tensor& tokens, Cache& cache) const {

@@ -216,7 +216,8 @@ void cross_entropy_gradient(const Arguments& args, Backward& node) {
   const double smoothing = label_smoothing(args);
   if (is_gradient_recorded() && smoothing == 0) {
     return differentiate_formula(node, {"input"}, [&](const Tensors& in) -> Tensors {
-      return {nll_loss(log_softmax(in[0], class_dim(in[0].dim())), node.saved("target"),
+      const Tensor scores = in[0].to(node.output_spec()->dtype);
+      return {nll_loss(log_softmax(scores, class_dim(scores.dim())), node.saved("target"),
                        node.saved("weight"),
                        {args.integer("ignore_index"), args.text("reduction")})};
     });
@@ -291,7 +292,7 @@ Tensor nll_loss(TensorArg input, const Tensor& target, const Tensor& weight,
 Tensor cross_entropy(TensorArg input, const Tensor& target, const Tensor& weight,
                      const CrossEntropyOptions& options) {
   return kCrossEntropy(input, target, weight, options.ignore_index, options.reduction,
-                       options.label_smoothing, options.out);
+                       options.label_smoothing, options.wide, options.out);
 }
 
 Tensor mse_loss(TensorArg input, const Tensor& target, const MseLossOptions& options) {

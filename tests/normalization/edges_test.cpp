@@ -173,5 +173,17 @@ TEST_CASE("bad arguments are named") {
   CHECK_THROWS_WITH(mse_loss(x, x, {.reduction = "meen"}), Mentions("mean"));
 }
 
+TEST_CASE("a wide cross-entropy is that of the converted input") {
+  Arbitrary any(1);
+  const Layout by_class(line_mesh(), {Shard(1)});
+  const Tensor scores = distribute(any.normal({3, 37}, GENERATE(bf16, f16, f64)), by_class);
+  const Tensor targets = tensor({36, 0, 5});
+  scores.requires_grad_();
+  const Tensor got = cross_entropy(scores, targets, {.wide = true});
+  const Tensor want = cross_entropy(scores.to(accumulator_of(scores.dtype())), targets);
+  CHECK_SAME(got, want, 1e-6);
+  CHECK_SAME(grad({got}, {scores})[0], grad({want}, {scores})[0], 1e-6);
+}
+
 }  // namespace
 }  // namespace tessera::test

@@ -33,6 +33,9 @@ struct CrossEntropyOptions {
   std::string_view reduction = "mean";
   /// The share of each target, from 0 to 1, that is spread evenly over all classes.
   double label_smoothing = 0;
+  /// Gives the loss of a 16-bit input in f32, as converting the input first would, without the
+  /// copy.
+  bool wide = false;
   Out out = {};
 };
 

@@ -60,8 +60,8 @@ class TypedCalls {
     if (op_ == "cross_entropy") {
       return [x = x_, target = tensor("target"), weight = tensor("weight"),
               ignored = args_.integer("ignore_index"), smoothing = args_.real("label_smoothing"),
-              reduction = std::string(args_.text("reduction"))] {
-        return Tensors{cross_entropy(x, target, weight, {ignored, reduction, smoothing})};
+              reduction = std::string(args_.text("reduction")), wide = args_.flag("wide")] {
+        return Tensors{cross_entropy(x, target, weight, {ignored, reduction, smoothing, wide})};
       };
     }
     if (op_ == "topk") {
