@@ -31,7 +31,11 @@ TEST_CASE("advise tries every split, and ranks those that fit by their time") {
       splits_of(kSmallGpt2, fmt::format("--ranks 4 --batch 8 --memory {}KiB", limit / 1024 + 1));
   CHECK(on_mesh(splits, "fsdp=4").at("fits").flag());
   CHECK_FALSE(on_mesh(splits, "fsdp=4").at("recompute").flag());
-  CHECK(on_mesh(splits, "dp=4").at("recompute").flag());
+  CHECK_FALSE(on_mesh(splits, "dp=4").at("fits").flag());
+  const std::vector<Json> tighter =
+      splits_of(kSmallGpt2, fmt::format("--ranks 4 --batch 8 --memory {}KiB", limit / 1024 - 1));
+  CHECK(on_mesh(tighter, "fsdp=4").at("fits").flag());
+  CHECK(on_mesh(tighter, "fsdp=4").at("recompute").flag());
   for (std::size_t i = 1; i < splits.size(); ++i) {
     if (!splits[i].at("fits").flag()) continue;
     CHECK(splits[i].at("peak_bytes").integer() <= limit + 1024);
