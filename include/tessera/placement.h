@@ -19,8 +19,8 @@ struct Placement {
   int dim = 0;                  ///< Of a `Shard`.
   double order = 0;             ///< Of a `NormPartial`.
 
-  bool is_replicate() const { return kind == Kind::replicate; }
-  bool is_shard() const { return kind == Kind::shard; }
+  bool is_replicate() const { return kind == Kind::replicate; }  ///< Whether it is a `Replicate`.
+  bool is_shard() const { return kind == Kind::shard; }          ///< Whether it is a `Shard`.
   /// Whether it is a `Partial` or a `NormPartial`.
   bool is_pending() const { return kind >= Kind::partial; }
 

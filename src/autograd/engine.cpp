@@ -202,7 +202,16 @@ Tensor Engine::take(const Edge& edge, const Layout& layout) {
   const auto turn = waiting_.find(place_of(*edge.node));
   if (options_.create_graph || turn == waiting_.end()) return {};
   Tensor& total = turn->second.gradients[edge.output];
-  return total.defined() && total.layout() == layout ? owned(std::exchange(total, {})) : Tensor();
+  if (!total.defined() || !on_same_mesh(total.layout(), layout)) return {};
+  // Along an axis of one rank, every placement holds the same values.
+  Layout held = total.layout();
+  for (int axis = 0; axis < std::ssize(layout.placements()); ++axis) {
+    if (layout.mesh().size(axis) == 1) held = held.with(axis, layout.placements()[axis]);
+  }
+  if (held != layout) return {};
+  Tensor taken = std::exchange(total, {});
+  if (taken.layout() != layout) taken = relayout(taken, layout);
+  return owned(std::move(taken));
 }
 
 void Engine::find_last_readers() {
