@@ -25,8 +25,8 @@ struct ElementType {
 };
 
 // The first that loads as a dtype is the one that it is written as.
-constexpr ElementType kElementTypes[] = {{"f8", f64}, {"f4", f32},     {"f2", f16}, {"i8", i64},
-                                         {"i4", i32}, {"i2", i16},     {"i1", i8},  {"u1", u8},
+constexpr ElementType kElementTypes[] = {{"f8", f64},     {"f4", f32}, {"f2", f16}, {"i8", i64},
+                                         {"i4", i32},     {"i2", i16}, {"i1", i8},  {"u1", u8},
                                          {"b1", boolean}, {"u2", i32}, {"u4", i64}};
 
 io::Encoding encoding_of(std::string_view descr) {
@@ -93,7 +93,8 @@ struct NpyFile {
     std::string header(length, ' ');
     file.read_at(data_start - length, header.data(), length);
     // Errors quote it.
-    for (char& c : header) c = c == '\n' || c == '\r' || c == '\t' ? ' ' : c < ' ' || c > '~' ? '?' : c;
+    for (char& c : header)
+      c = c == '\n' || c == '\r' || c == '\t' ? ' ' : c < ' ' || c > '~' ? '?' : c;
     return header;
   }
 
@@ -136,10 +137,10 @@ std::string header_for(const Shape& shape, DType dtype) {
   const ElementType* type =
       std::find_if(std::begin(kElementTypes), std::end(kElementTypes),
                    [&](const ElementType& each) { return each.dtype == dtype; });
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_of(dtype) == 1 ? '|' : '<', type->code,
-                                 fmt::join(shape.begin(), shape.end(), ", "),
-                                 shape.rank() == 1 ? "," : "");
+  std::string text =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(dtype) == 1 ? '|' : '<', type->code,
+                  fmt::join(shape.begin(), shape.end(), ", "), shape.rank() == 1 ? "," : "");
   std::string header = std::string(kMagic) + '\1' + '\0';
   text.append(-(header.size() + sizeof(std::uint16_t) + text.size() + 1) % kAlignment, ' ') += '\n';
   const auto length = static_cast<std::uint16_t>(text.size());

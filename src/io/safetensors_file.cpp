@@ -21,13 +21,17 @@ struct ElementType {
 };
 
 // The first that loads as a dtype is the one that it is written as.
-constexpr ElementType kElementTypes[] = {
-    {"F64", 64, f64},    {"F32", 32, f32},    {"F16", 16, f16},   {"BF16", 16, bf16},
-    {"I64", 64, i64},    {"I32", 32, i32},    {"I16", 16, i16},   {"I8", 8, i8},
-    {"U8", 8, u8},       {"BOOL", 8, boolean}, {"U16", 16, i32},  {"U32", 32, i64},
-    {"U64", 64},         {"C64", 64},         {"F8_E4M3", 8},     {"F8_E5M2", 8},
-    {"F8_E4M3FNUZ", 8},  {"F8_E5M2FNUZ", 8},  {"F8_E8M0", 8},     {"F6_E2M3", 6},
-    {"F6_E3M2", 6},      {"F4", 4}};
+constexpr ElementType kElementTypes[] = {{"F64", 64, f64},   {"F32", 32, f32},
+                                         {"F16", 16, f16},   {"BF16", 16, bf16},
+                                         {"I64", 64, i64},   {"I32", 32, i32},
+                                         {"I16", 16, i16},   {"I8", 8, i8},
+                                         {"U8", 8, u8},      {"BOOL", 8, boolean},
+                                         {"U16", 16, i32},   {"U32", 32, i64},
+                                         {"U64", 64},        {"C64", 64},
+                                         {"F8_E4M3", 8},     {"F8_E5M2", 8},
+                                         {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
+                                         {"F8_E8M0", 8},     {"F6_E2M3", 6},
+                                         {"F6_E3M2", 6},     {"F4", 4}};
 
 const ElementType& type_named(const std::string& name) {
   for (const ElementType& type : kElementTypes) {

@@ -81,10 +81,10 @@ inline void finish_copies() { asm volatile("cp.async.wait_all;" : : : "memory");
 // The warp reads four matrices of 8 by 8 from shared memory. Each lane names one of their rows.
 template <bool kTransposes>
 void load_matrices(unsigned* pairs, const void* row) {
-#define TESSERA_LOAD(how)                                                          \
+#define TESSERA_LOAD(how)                                                                \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])    \
-               : "r"(shared_address(row))                                          \
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])          \
+               : "r"(shared_address(row))                                                \
                : "memory")
   if constexpr (kTransposes) {
     TESSERA_LOAD(".trans");
@@ -98,10 +98,11 @@ void load_matrices(unsigned* pairs, const void* row) {
 template <bool kIsBf16>
 void multiply_add(float* sums, const unsigned* left, const unsigned* right) {
 #define TESSERA_MULTIPLY(type)                                                          \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                    \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"    \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])              \
-               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                   \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])             \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), \
+                 "r"(right[1]))
   if constexpr (kIsBf16) {
     TESSERA_MULTIPLY("bf16");
   } else {
