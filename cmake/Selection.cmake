@@ -78,10 +78,10 @@ function(tessera_select_ops)
     list(APPEND public_calls ${names})
   endforeach()
 
-  # Models only use ops, as any program does, and plans stay whole.
+  # Layers and models only use ops, as any program does, and plans stay whole.
   file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src/*.cpp
        ${PROJECT_SOURCE_DIR}/collectives/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "^src/(cli|models)/")
+  list(FILTER sources EXCLUDE REGEX "^src/(cli/|models/|nn/(layers|attention)\\.)")
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE watched)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
   foreach(source IN LISTS sources)
