@@ -96,11 +96,10 @@ void Gatherer::enter(std::size_t layer) {
       layers_[*expected].drop();
     }
     if (was_updated || expected != layer) expected.reset();
-    if (!layers_[before].keep_gathered) {
-      // Ops that are only recorded would hold on to every layer.
-      run_recorded("the next layer's weights were gathered");
-      layers_[before].drop();
-    }
+    // Ops that stayed recorded would hold on to every layer's weights, and in the backward pass
+    // they would all run before any whole gradient is scattered.
+    run_recorded("the next layer's weights were gathered");
+    if (!layers_[before].keep_gathered) layers_[before].drop();
   }
   turn_ = {before, layer, is_grad_enabled()};
   layers_[layer].finish();

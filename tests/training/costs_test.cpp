@@ -115,6 +115,26 @@ TEST_CASE("fully sharded, a rank holds its share of the model and a few layers")
   CHECK(memory_stats().peak - before <= 0.3 * 4 * weights + layers_in_flight);
 }
 
+TEST_CASE("compiling a fully sharded model does not raise its peak") {
+  if (world_size() != 2) return;
+  const LanguageModel model({.vocab = 64, .context = 2, .layers = 12, .heads = 4, .width = 192},
+                            Mesh({{"dp", 2}}),
+                            {.fully_sharded = true, .keep_gathered = GENERATE(false, true)});
+  nn::SGD optimizer(model.parameters());
+  const auto peak_of = [&](bool fuses) {
+    const auto loss = compile([&] { return random_loss(model, 4); }, {.fuse = fuses});
+    for (int step = 0; step < 2; ++step) {
+      optimizer.zero_grad();
+      reset_peak_memory();
+      loss().backward();
+      optimizer.step();
+    }
+    return memory_stats().peak;
+  };
+  const std::int64_t eager = peak_of(false);
+  CHECK(peak_of(true) <= 1.05 * eager);
+}
+
 TEST_CASE("memory is flat over 2,000 steps, and a steady step asks the system for none") {
   if (world_size() > 2) return;
   const LanguageModel model({.vocab = 16, .context = 4, .layers = 2, .heads = 2, .width = 8},
