@@ -72,7 +72,9 @@ Interpreter::Interpreter(const Binding& binding, const Iteration& walk, Extent l
       program_(binding.program),
       destinations_(destinations),
       strips_(strips()),
-      uses_registers_(program_.suits_registers && largest.count() >= strips_.length),
+      // A loop between two links would write past a strip that is shorter than its own width.
+      uses_registers_(program_.suits_registers && largest.count() >= strips_.length &&
+                      strips_.length % kStepWidth == 0),
       capacity_(in_whole_lines(largest.count())),
       strip_capacity_(uses_registers_ ? in_whole_lines(strips_.length) : kLoopElements),
       uniform_count_(std::min(padded(largest.count()), strip_capacity_)) {

@@ -229,6 +229,24 @@ TEST_CASE("narrow integers give the low bits of the result in i64") {
   }
 }
 
+TEST_CASE("steps in registers and loops between them write nothing beyond a result") {
+  const Device device = GENERATE(from_range(devices()));
+  const int64_t count = GENERATE(8, 21, 40, 128, 203);
+  const Array x = filled({count + 32}, 1, f32, device),
+              holds = filled(x.shape(), 1, boolean, device);
+  const Array part = x.narrow(0, 0, count), holds_part = holds.narrow(0, 0, count);
+  evaluate({&part, &holds_part}, {&part}, {}, f32, [](const expr::Exprs& in) -> expr::Exprs {
+    const expr::Expr is_small = (in[0] < 0) & (in[0] > -1);
+    return {where(is_small, 0, in[0] * 2) + in[0], is_small};
+  });
+  std::vector<float> wanted(count, 3);
+  std::vector<int> truths(count, 0);
+  wanted.resize(count + 32, 1);
+  truths.resize(count + 32, 1);
+  CHECK((values_of<float>(x) == wanted));
+  CHECK((values_of<int>(holds) == truths));
+}
+
 TEST_CASE("a comparison serves selections and a result of bools at once") {
   const Device device = GENERATE(from_range(devices()));
   const std::vector<float> values = values_to_try<float>();
