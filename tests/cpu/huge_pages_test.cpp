@@ -1,9 +1,8 @@
 #include "src/cpu/huge_pages.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <random>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -12,15 +11,30 @@
 namespace tessera::cpu {
 namespace {
 
-bool is_mapped(unsigned char* address) {
-  unsigned char is_resident = 0;
-  return mincore(address - reinterpret_cast<std::uintptr_t>(address) % HugePages::kPageBytes, 1,
-                 &is_resident) == 0;
-}
+// It keeps its own account, since the process may map a returned address again at any time.
+class CountedPages final : public HugePages {
+ public:
+  bool holds(unsigned char* address) const {
+    return held_.contains(page_of(reinterpret_cast<std::byte*>(address)));
+  }
+
+ private:
+  std::byte* map_pages(std::size_t bytes) override {
+    std::byte* start = HugePages::map_pages(bytes);
+    for (std::size_t at = 0; at < bytes; at += kPageBytes) held_.insert(start + at);
+    return start;
+  }
+  void unmap_pages(std::byte* start, std::size_t bytes) override {
+    for (std::size_t at = 0; at < bytes; at += kPageBytes) REQUIRE(held_.erase(start + at) == 1);
+    HugePages::unmap_pages(start, bytes);
+  }
+
+  std::set<std::byte*> held_;
+};
 
 TEST_CASE("blocks on huge pages outlast their neighbours, and the last one returns a page") {
   std::mt19937_64 engine(GENERATE(range(0, 3)));
-  HugePages pages;
+  CountedPages pages;
   std::vector<std::span<unsigned char>> blocks;
   const auto mark_of = [](std::span<unsigned char> block) { return block.size() % 251; };
   for (int i = 0; i < 40; ++i) {
@@ -40,7 +54,7 @@ TEST_CASE("blocks on huge pages outlast their neighbours, and the last one retur
     pages.release(block.data(), block.size());
   }
   CHECK(std::none_of(blocks.begin(), blocks.end(), [&](std::span<unsigned char> block) {
-    return is_mapped(&block.front()) || (&block.back() != last && is_mapped(&block.back()));
+    return pages.holds(&block.front()) || (&block.back() != last && pages.holds(&block.back()));
   }));
 }
 
